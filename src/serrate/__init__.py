@@ -8,7 +8,7 @@ from importlib import import_module as _import
 from typing import Any as _Any
 
 from serrate import autograd, cuda, lang, nested, nn, ops, optim, random
-from serrate._functions import *  # noqa: F403
+from serrate._functions import *
 from serrate._functions import __all__ as _operators
 from serrate.autograd.grad_mode import (
     enable_grad,
@@ -89,7 +89,6 @@ __all__ = [
     "Size",
     "Tensor",
     "__version__",
-    "ao",  # noqa: F405
     "autograd",
     "bfloat16",
     "bool",
@@ -141,7 +140,6 @@ __all__ = [
     "pi",
     "preserve_format",
     "promote_types",
-    "qint8",  # noqa: F405
     "random",
     "seed",
     "set_default_dtype",
@@ -154,13 +152,21 @@ __all__ = [
     "strided",
     "uint8",
 ]
-__all__ += _operators
+
+# Loaded when they are first asked for, which keeps importing quick: packages of their own,
+_PACKAGES = [
+    "ao",
+]
+# and single names, with the module that holds each.
+_ELSEWHERE = {
+    "qint8": "ao.markers",
+}
+__all__ += [*_operators, *_PACKAGES, *_ELSEWHERE]
 
 
 def __getattr__(name: str) -> _Any:
-    """Quantized models are loaded when they are first asked for."""
-    if name == "ao":
-        return _import("serrate.ao")
-    if name == "qint8":
-        return _import("serrate.ao.markers").qint8
+    if name in _PACKAGES:
+        return _import(f"serrate.{name}")
+    if name in _ELSEWHERE:
+        return getattr(_import(f"serrate.{_ELSEWHERE[name]}"), name)
     raise AttributeError(f"module 'serrate' has no attribute {name!r}")

@@ -6,6 +6,23 @@ from serrate.core.tensor import Tensor
 from serrate.nn import functional, init
 from serrate.nn.layers.layer import Layer
 
+__all__ = [
+    "ELU",
+    "GELU",
+    "Hardtanh",
+    "LeakyReLU",
+    "LogSigmoid",
+    "LogSoftmax",
+    "PReLU",
+    "ReLU",
+    "ReLU6",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+]
+
 
 class _MayOverwrite(Layer):
     _shown: tuple[str, ...] = ("inplace",)

@@ -8,6 +8,8 @@ from serrate.core.tensor import Tensor
 from serrate.nn import functional, init
 from serrate.nn.layers.layer import Layer
 
+__all__ = ["Dropout", "Flatten", "Identity", "LayerNorm", "Linear", "Unflatten"]
+
 
 class Identity(Layer):
     """Returns its input. It takes any arguments, so that it can stand in for any layer's class."""

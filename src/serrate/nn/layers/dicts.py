@@ -8,6 +8,8 @@ from serrate.core.tensor import Tensor
 from serrate.nn.base.module import Module
 from serrate.nn.layers.holders import ParameterHolder
 
+__all__ = ["ModuleDict", "ParameterDict"]
+
 
 class _Keyed(Module):
     """A dict, over a subclass's `_contents` and `_put`."""

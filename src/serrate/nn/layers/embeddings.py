@@ -7,6 +7,8 @@ from serrate.nn import functional, init
 from serrate.nn.layers.layer import Layer
 from serrate.nn.parameter import Parameter
 
+__all__ = ["Embedding", "EmbeddingBag"]
+
 
 class _Table(Layer):
     _unremarkable = (

@@ -8,6 +8,8 @@ from typing import Any, Self
 from serrate.nn.base.module import Module
 from serrate.nn.layers.holders import ParameterHolder
 
+__all__ = ["ModuleList", "ParameterList", "Sequential"]
+
 
 class _Listed(Module):
     """A list, over a subclass's `_names`, `_put` and `__iter__`. Members are named by position."""

@@ -8,6 +8,18 @@ from serrate.nn import functional
 from serrate.nn.layers.layer import Layer
 from serrate.operators.losses import Flag, chosen_reduction
 
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CrossEntropyLoss",
+    "HuberLoss",
+    "L1Loss",
+    "MSELoss",
+    "MarginRankingLoss",
+    "NLLLoss",
+    "SmoothL1Loss",
+]
+
 Weight = Tensor | None
 
 
