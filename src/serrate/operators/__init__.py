@@ -21,6 +21,7 @@ from serrate.operators import (  # noqa: F401
     quantize,
     random,
     reductions,
+    resampling,
     shapes,
     softmax,
     sorting,

@@ -26,6 +26,7 @@ from serrate.operators.losses import (
 from serrate.operators.normalization import layer_norm
 from serrate.operators.pointwise import activations
 from serrate.operators.random import dropout
+from serrate.operators.resampling.borders import pad_from_input
 
 __all__ = [
     "binary_cross_entropy",
@@ -203,10 +204,16 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (_unit(left, 2, dim, eps) * _unit(right, 2, dim, eps)).sum(dim).to(dtype)
 
 
+@takes_tensors
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
-    """With a border of `value`, or of zeros. The widths are in pairs, last dimension first."""
-    if mode != "constant":
-        raise NotImplementedError(f"pad: there is no mode {mode!r}; use 'constant'")
-    return indexing.pad(input, pad, 0 if value is None else value)
+    """With a border. The widths are in pairs, last dimension first, and negative ones trim.
+
+    It holds `value` or zeros, unless `mode` is "reflect", "replicate" or "circular".
+    """
+    if mode == "constant":
+        return indexing.pad(input, pad, 0 if value is None else value)
+    if value:
+        raise RuntimeError(f"pad: {mode} mode has no use for the value {value}; leave it out")
+    return pad_from_input(input, pad, mode)
