@@ -22,6 +22,8 @@ from serrate.core.devices import device
 from serrate.core.dtypes import (
     bfloat16,
     can_cast,
+    complex64,
+    complex128,
     dtype,
     finfo,
     float16,
@@ -70,6 +72,7 @@ from serrate.operators.legacy import (
 from serrate.version import __version__
 
 half, float, double = float16, float32, float64
+cfloat, cdouble = complex64, complex128
 short, int, long = int16, int32, int64
 inf, nan, pi, e = _math.inf, _math.nan, _math.pi, _math.e
 
@@ -93,6 +96,10 @@ __all__ = [
     "bfloat16",
     "bool",
     "can_cast",
+    "cdouble",
+    "cfloat",
+    "complex64",
+    "complex128",
     "contiguous_format",
     "cuda",
     "default_generator",

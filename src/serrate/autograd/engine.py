@@ -109,6 +109,11 @@ def _roots(name: str, tensors: Tensors, gradients: Gradients) -> list[tuple[Edge
         )
     roots = []
     for position, (output, edge, seed) in enumerate(zip(outputs, edges, seeds, strict=True)):
+        if output._dtype.is_complex and not (isinstance(seed, Tensor) and seed._dtype.is_complex):
+            raise RuntimeError(
+                f"{name}: output {position} is complex; make it real, as abs() does, or pass a "
+                "complex tensor as its gradient"
+            )
         if seed is None and output.numel() == 1:
             seed = output.new_ones(output._shape)
         if not isinstance(seed, Tensor) or seed._shape != output._shape:
@@ -223,7 +228,7 @@ class _Pass:
         if grad._shape != shape:
             grad = _unbroadcast(sender, grad, shape)
         if grad._dtype is not dtype:
-            grad = grad.to(dtype)
+            grad = (grad if dtype.is_complex else grad.real).to(dtype)
         grads = self.buffers.get(node)
         if grads is None:
             grads = self.buffers[node] = [None] * node._result_count

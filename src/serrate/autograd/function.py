@@ -98,7 +98,7 @@ class FunctionCtx(Node):
             self._specs.append(
                 Spec(result._shape, result._dtype, None, result.device) if is_tensor else None
             )
-            if not is_tensor or not result._dtype.is_floating_point:
+            if not is_tensor or not result._dtype._is_inexact:
                 continue
             if _find(result, self._constant) is not None:
                 results[index] = result.detach()

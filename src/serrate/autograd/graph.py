@@ -179,7 +179,7 @@ class Saved:
                 f"in place after it was saved for backward (version {self.version}, now "
                 f"{self.storage.version}); change a clone() of it instead"
             )
-        if self.result is not None and tensor._dtype.is_floating_point:
+        if self.result is not None and tensor._dtype._is_inexact:
             tensor = alias(tensor)
             connect(tensor, node, self.result)
         return tensor

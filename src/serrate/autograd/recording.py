@@ -38,7 +38,9 @@ def _make_plan(op: Operator, required: int) -> _Plan:
         function = op.formulas.get(name, _missing(op, name))
         if required >> role & 1 and function is not None:
             code = function.__code__
-            plan.formulas.append(_Formula(role, function, code.co_varnames[: code.co_argcount]))
+            needs = code.co_varnames[: code.co_argcount]
+            function = _conjugated(function, needs) if op.holomorphic else function
+            plan.formulas.append(_Formula(role, function, needs))
     results, holds_tensors = op.outputs or ("result",), dict(op.roles)
     for name in sorted({name for each in plan.formulas for name in each.needs} - {"grad", "grads"}):
         if name in op.parameters:
@@ -52,6 +54,20 @@ def _make_plan(op: Operator, required: int) -> _Plan:
             plan.attributes.append((name, op.parameters.index(parameter), attrgetter(key)))
     op.plans[required] = plan
     return plan
+
+
+def _conjugated(function: Callable[..., Any], needs: tuple[str, ...]) -> Callable[..., Any]:
+    """From a formula for `grad * slope`, one for `grad * conj(slope)`."""
+
+    def conjugate(grads: Any) -> Any:
+        return _each(grads, lambda each: each.conj())
+
+    def formula(*values: Any) -> Any:
+        pairs = zip(needs, values, strict=True)
+        given = [conjugate(each) if name in ("grad", "grads") else each for name, each in pairs]
+        return conjugate(function(*given))
+
+    return formula
 
 
 def _missing(op: Operator, name: str) -> Callable[[Any], Any]:
@@ -151,7 +167,7 @@ def _each(arg: Any, change: Callable[[Tensor], Any]) -> Any:
 def record(op: Operator, args: tuple[Any, ...], results: tuple[Tensor, ...]) -> None:
     node, count = None, 0
     for result in results:
-        if result._dtype.is_floating_point:
+        if result._dtype._is_inexact:
             node = node or OperatorNode(op, args)
             result._edge = node, count, result._shape, result._dtype
         count += 1
@@ -164,7 +180,7 @@ def record(op: Operator, args: tuple[Any, ...], results: tuple[Tensor, ...]) -> 
 
 def record_write(op: Operator, args: tuple[Any, ...], write: Callable[[], None]) -> None:
     target = args[0]
-    if not target._dtype.is_floating_point:
+    if not target._dtype._is_inexact:
         return write()
     views.check_rewritable(op.name + "_", target)
     node = OperatorNode(op, args)

@@ -36,10 +36,10 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
 
 
 def _check_can_require_grad(tensor: Tensor) -> None:
-    if not tensor._dtype.is_floating_point or tensor._layout is not strided:
+    if not tensor._dtype._is_inexact or tensor._layout is not strided:
         raise RuntimeError(
             f"requires_grad: a {tensor._layout} tensor of {tensor._dtype} cannot require "
-            "gradients; use a dense floating-point one"
+            "gradients; use a dense floating-point or complex one"
         )
     if tensor._storage.inference and not local.mode.inference:
         raise RuntimeError(
@@ -88,7 +88,7 @@ def _set_data(self: Tensor, data: Tensor) -> None:
     if not isinstance(data, Tensor) or data._layout is not strided or self._layout is not strided:
         raise TypeError(f"data: got {data!r}; both tensors must be dense")
     edge = edge_of(self)
-    if edge is not None and not data._dtype.is_floating_point:
+    if edge is not None and not data._dtype._is_inexact:
         raise RuntimeError(f"data: the tensor requires gradients, so it cannot hold {data._dtype}")
     is_leaf = self.is_leaf
     self._become(data)

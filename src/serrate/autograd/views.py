@@ -11,6 +11,7 @@ from serrate.autograd.graph import AccumulateGrad, Grads, Node, connect, next_or
 from serrate.core import geometry
 from serrate.core.dispatch import UNTRACKED
 from serrate.core.operator import Geometry
+from serrate.core.registry import FUNCTIONS
 from serrate.core.tensor import Edge, Tensor, edge_of
 
 
@@ -29,10 +30,31 @@ def refresh(view: Tensor) -> Edge | None:
         view._edge = None
         return None
     with inference_mode(False), enable_grad():
-        again = base.as_strided(view._shape, view._strides, view._offset)
+        if view._dtype.is_complex is base._dtype.is_complex:
+            again = base.as_strided(view._shape, view._strides, view._offset)
+        else:
+            again = _like(_as_reals(base).as_strided(*_in_reals(view)), view._dtype.is_complex)
     assert again._edge is not None
     connect(view, again._edge[0])
     return view._edge
+
+
+# A complex tensor and a view of its parts meet as real numbers, with a last dimension for the pair.
+
+
+def _in_reals(tensor: Tensor) -> Geometry:
+    shape, strides, offset = tensor._shape, tensor._strides, tensor._offset
+    if not tensor._dtype.is_complex:
+        return Geometry(shape, strides, offset)
+    return Geometry((*shape, 2), (*[2 * each for each in strides], 1), 2 * offset)
+
+
+def _as_reals(tensor: Tensor) -> Tensor:
+    return FUNCTIONS["view_as_real"](tensor) if tensor._dtype.is_complex else tensor
+
+
+def _like(reals: Tensor, is_complex: bool) -> Tensor:
+    return FUNCTIONS["view_as_complex"](reals) if is_complex else reals
 
 
 def check_rewritable(name: str, target: Tensor) -> None:
@@ -66,7 +88,9 @@ class CopySlices(Node):
 
     def __init__(self, base: Tensor, view: Tensor, inner: Node, edge: int) -> None:
         self._base = Geometry(base._shape, base._strides, base._offset)
-        self._view = Geometry(view._shape, view._strides, view._offset - base._offset)
+        self._view = _in_reals(view)
+        self._view = self._view._replace(offset=self._view.offset - _in_reals(base).offset)
+        self._is_complex = view._dtype.is_complex
         self._inner, self._through, self._order = inner, edge, next_order()
         self._edges = [*inner._edges[:edge], base._edge, *inner._edges[edge + 1 :]]
 
@@ -78,13 +102,17 @@ class CopySlices(Node):
         whole = (
             grad.new_zeros(geometry.extent(shape, strides)).as_strided(shape, strides).copy_(grad)
         )
-        part = whole.as_strided(*self._view)
-        found = list(self._inner._backward([part.clone()], wanted))
+        part = _as_reals(whole).as_strided(*self._view)
+        found = list(self._inner._backward([_like(part.clone(), self._is_complex)], wanted))
         through = found[self._through]
         if through is None:
             part.zero_()
         else:
-            part.copy_(through)
+            part.copy_(
+                _as_reals(through.to(through._dtype.to_complex()))
+                if self._is_complex
+                else through.real
+            )
         found[self._through] = whole
         return found
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from serrate.core import hooks, writing
 from serrate.core.devices import CPU, META, device
+from serrate.core.dtypes import COMPLEX_NUMBERS
 from serrate.core.execute import adopt_results, evaluate, execute, guard
 from serrate.core.generator import reserve
 from serrate.core.mode import Mode, local
@@ -20,7 +21,12 @@ def dispatch(op: Operator, args: tuple[Any, ...], out: Any = None, inplace: bool
     mode = local.mode
     if mode.intercepted and mode.autocast and op.autocast and out is None and not inplace:
         args = mode.autocast(op, args)
-    tensors = op.tensors(args)
+    try:
+        tensors = op.tensors(args)
+    except TypeError:
+        if op.takes_complex or not any(isinstance(arg, COMPLEX_NUMBERS) for arg in args):
+            raise
+        return dispatch(_for_complex(op), args, out, inplace)
     where, tracked = CPU, False
     for tensor in tensors:
         if tensor._array is None:
@@ -28,6 +34,8 @@ def dispatch(op: Operator, args: tuple[Any, ...], out: Any = None, inplace: bool
                 return tensor._intercept(op, args, out, inplace)
             if tensor._storage.device is not CPU:
                 where = _common_device(op, tensors)
+        if tensor._dtype.is_complex:
+            op = _for_complex(op)
         if (tensor._edge if tensor._base is None else edge_of(tensor)) is not None:
             tracked = mode.grad_enabled
     described = op.rule(*args)
@@ -38,6 +46,8 @@ def dispatch(op: Operator, args: tuple[Any, ...], out: Any = None, inplace: bool
         return _update(op, args, where, mode, tracked)
     specs = described if op.outputs else (described,)
     where = specs[0].device or where
+    if specs[0].dtype.is_complex or (isinstance(out, Tensor) and out._dtype.is_complex):
+        op = _for_complex(op)
     if inplace:
         return _in_place(op, args, tensors, described, where, mode, tracked)
     if out is not None:
@@ -51,6 +61,17 @@ def dispatch(op: Operator, args: tuple[Any, ...], out: Any = None, inplace: bool
     if tracked:
         hooks.record(op, args, results)
     return op.results_type(*results) if op.outputs else results[0]
+
+
+def _for_complex(op: Operator) -> Operator:
+    """The one gate between complex numbers and the operators that were written for real ones."""
+    if op.takes_complex or op.kind == "view":
+        return op
+    if op.for_complex is None:
+        raise NotImplementedError(
+            f"{op.name}: it does not take complex numbers; use real, imag, abs() or view_as_real()"
+        )
+    return op.for_complex
 
 
 def _common_device(op: Operator, tensors: list[Tensor]) -> device:
@@ -100,9 +121,9 @@ def _view(op: Operator, args: tuple[Any, ...], described: Any, mode: Mode, track
     parent, several = args[0], type(described) is list
     base = parent if parent._base is None else parent._base
     follows = mode.grad_enabled and (base is parent or parent._base_edge is not UNTRACKED)
-    views = []
+    views, dtype = [], op.view_dtype(parent._dtype) if op.view_dtype else parent._dtype
     for shape, strides, offset in described if several else (described,):
-        view = on_storage(parent._storage, offset, shape, strides, parent._dtype)
+        view = on_storage(parent._storage, offset, shape, strides, dtype)
         view._base, view._base_edge = base, base._edge if follows else UNTRACKED
         views.append(view)
     if tracked:
@@ -174,9 +195,7 @@ def prepare_outputs(
         writing.check_target(op.name, output, spec, where, op.elementwise)
         if output._layout is not strided:
             raise TypeError(f"{op.name}: `out` is a {output._layout} tensor; pass a strided one")
-        if (tracked and spec.dtype.is_floating_point) or (
-            local.mode.grad_enabled and edge_of(output)
-        ):
+        if (tracked and spec.dtype._is_inexact) or (local.mode.grad_enabled and edge_of(output)):
             raise RuntimeError(
                 f"{op.name}: `out=` cannot be differentiated, but a tensor here requires "
                 "gradients; leave out `out=`, or use no_grad()"

@@ -89,13 +89,24 @@ class Operator:
     guard: bool = True
     # Which way autocast should take the arguments.
     autocast: Literal["narrow", "float32"] | None = None
-    # The parameter that names the dimensions along which it acts, or those dimensions.
+    # The parameter that names the dimensions along which it acts, or those dimensions, counted from
+    # the end. None of them, `()`, means that it treats each element apart from the others.
     along: str | tuple[int, ...] | None = None
     # Numbers that its kernels are specialised on, which a trace must not treat as arguments.
     static: tuple[str, ...] = ()
     # Neither the shape rule nor the choice of kernel looks at the value of a float argument.
     any_float: bool = False
+    # Its shape rule, implementation and derivative are right for complex numbers as they stand.
+    # If not, a call with any goes to its `complex_form`, and without one is refused.
+    takes_complex: bool = False
+    # It is complex-differentiable, and its derivative is written as if for real numbers. Autograd
+    # adds the conjugates.
+    holomorphic: bool = False
+    for_complex: "Operator | None" = None
 
+    # Whether a composite offers its calls to a jagged argument, as the dispatcher always does.
+    meets_jagged: bool = False
+    function: Callable[..., Any] = field(init=False)  # The form that returns new tensors.
     fill: Callable[..., None] | None = None
     prepare: Callable[..., Callable[..., None]] | None = None
     twin: Callable[..., Any] | None = None
@@ -103,8 +114,12 @@ class Operator:
     # Autograd's notes on what to save, by which arguments need gradients.
     plans: dict[int, Any] = field(default_factory=dict)
 
+    # For a view that sees its memory as another dtype: that dtype, given the argument's.
+    view_dtype: Callable[[dtypes.dtype], dtypes.dtype] | None = None
+
     def __post_init__(self) -> None:
         self.name = self.name or self.definition.__name__
+        self.meets_jagged = self.along is not None
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
@@ -144,6 +159,18 @@ class Operator:
         """
         self.formulas.update(formulas)
 
+    def complex_form(self, twin: Callable[..., Any] | None = None, **changes: Any) -> "Operator":
+        """Register what stands in for this operator when a call has complex numbers in it.
+
+        It runs `twin`, or else the operator's own expression, and has the same shape rule and
+        derivative until `changes` or its `derivative` say otherwise.
+        """
+        form = self.for_complex = object.__new__(type(self))
+        vars(form).update(vars(self), fill=None, prepare=None, twin=twin or self.twin, plans={})
+        vars(form).update(changes, formulas=dict(self.formulas), takes_complex=True)
+        form.__call__ = self.__call__  # type: ignore[attr-defined]
+        return form
+
     # Worked out from the signature when first needed, which keeps importing quick
 
     @cached_property
@@ -177,6 +204,11 @@ class Operator:
         bind.__qualname__ = self.name
         return bind
 
+    def unbind(self, args: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """What `bind` gave, as the positional and keyword arguments of a call."""
+        count = self.definition.__code__.co_argcount
+        return tuple(args[:count]), dict(zip(self.parameters[count:], args[count:], strict=True))
+
     @cached_property
     def results_type(self) -> Any:
         return namedtuple(self.name.strip("_"), self.outputs, module="serrate.return_types")
@@ -193,7 +225,8 @@ class Operator:
             elif not (
                 "None" in role
                 if arg is None
-                else "number" in role and isinstance(arg, dtypes.NUMBERS)
+                else "number" in role
+                and isinstance(arg, dtypes.ANY_NUMBERS if self.takes_complex else dtypes.NUMBERS)
             ):
                 raise self.wrong_type(position, role, arg)
         return found

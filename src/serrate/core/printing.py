@@ -63,7 +63,7 @@ def set_printoptions(
 @method
 def __repr__(self: Tensor) -> str:
     notes = [] if self.device is CPU else [f"device='{self.device}'"]
-    implied = [dtypes.get_default_dtype()]
+    implied = [dtypes.get_default_dtype(), dtypes.get_default_dtype().to_complex()]
     if self.is_meta or not self.numel():
         body = "..." if self.is_meta else "[]"
         notes += [f"size={self._shape}"] if self.is_meta or self.ndim != 1 else []
@@ -94,7 +94,7 @@ def format_values(array: np.ndarray, indent: int) -> str:
 
     def nest(values: Any, dim: int) -> str:
         if dim == len(elided):
-            return spell(values).rjust(width)
+            return spell(values).rjust(0 if array.dtype.kind == "c" else width)
         parts = [nest(each, dim + 1) for each in values]
         is_row, margin = dim + 1 == len(elided), " " * (indent + dim + 1)
         if elided[dim]:
@@ -111,6 +111,14 @@ def format_values(array: np.ndarray, indent: int) -> str:
 
 def _notation(array: np.ndarray) -> tuple[Callable[[Any], str], int]:
     """One way to spell all of these numbers, and the width of a column of them."""
+    if array.dtype.kind == "c":
+        (real, wide), (imag, wider) = _notation(array.real), _notation(array.imag)
+
+        def both(number: complex) -> str:
+            tail = imag(number.imag)
+            return f"{real(number.real).rjust(wide)}{'' if tail[0] == '-' else '+'}{tail}j"
+
+        return both, wide + wider + 1
     if array.dtype.kind in "biu":
         return str, max((len(str(each)) for each in array.ravel().tolist()), default=1)
     # Zeros and non-finite values look the same in any notation, so they have no say.

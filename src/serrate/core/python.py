@@ -48,8 +48,13 @@ def __float__(self: Tensor) -> float:
 
 
 @method
+def __complex__(self: Tensor) -> complex:
+    return complex(item(self))
+
+
+@method
 def __index__(self: Tensor) -> int:
-    if self.numel() != 1 or self._dtype.is_floating_point:
+    if self.numel() != 1 or self._dtype._is_inexact:
         raise TypeError(f"a {self._dtype} tensor of shape {list(self._shape)} is not one integer")
     return int(item(self))
 

@@ -47,9 +47,11 @@ def forget() -> None:
 
 
 def _form_of(tensor: Tensor) -> object:
-    """None, unless the tensor's data is ready in the host's memory."""
+    """None, unless the tensor's data is ready in the host's memory, and is not complex."""
     storage = tensor._storage
     if tensor._layout is not strided or storage.device is not CPU or storage.pending is not None:
+        return None
+    if tensor._dtype.is_complex:
         return None
     data_of(tensor)
     if len(_forms) > _MOST_FORMS:

@@ -62,6 +62,14 @@ class Tensor(TensorMethods):
         """Run an operator for the dispatcher. Every layout but `strided` overrides this."""
         raise NotImplementedError
 
+    def _carrier(self) -> "Tensor":
+        """The dense tensor that holds this one's history: a jagged tensor's values."""
+        return self
+
+    def _with_values(self, values: "Tensor") -> "Tensor":
+        """A tensor arranged like this one, around what is shaped like its carrier."""
+        return values
+
     def _become(self, other: "Tensor") -> None:
         """Look at the same memory in the same way, with no history."""
         self._point_at(other._storage, other._offset, other._shape, other._strides, other._dtype)
@@ -175,6 +183,10 @@ class Tensor(TensorMethods):
     def is_floating_point(self) -> bool:
         """Whether the dtype is a floating-point one."""
         return self._dtype.is_floating_point
+
+    def is_complex(self) -> bool:
+        """Whether the dtype is a complex one."""
+        return self._dtype.is_complex
 
     def is_inference(self) -> bool:
         """Whether the tensor was made under `inference_mode`."""

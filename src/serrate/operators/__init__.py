@@ -5,6 +5,7 @@ Importing this registers them and attaches `Tensor`'s methods.
 
 import serrate.autograd  # noqa: F401
 from serrate.operators import (  # noqa: F401
+    complex_numbers,
     conversion,
     creation,
     embedding,

@@ -45,7 +45,7 @@ def strides_for(name: str, model: Tensor, format: memory_format) -> geometry.Sha
     return geometry.strides_like(model._shape, model._strides)
 
 
-@structured(api=Api.INTERNAL, elementwise=True, guard=False)
+@structured(api=Api.INTERNAL, elementwise=True, guard=False, takes_complex=True)
 def convert(input: Tensor, dtype: dtype, device: devices.device, format: memory_format) -> Spec:
     """A copy."""
     _check_has_data("to", input, device)
@@ -69,7 +69,14 @@ def _check_has_data(name: str, source: Any, destination: devices.device) -> None
         )
 
 
-@structured(api=Api.INPLACE, elementwise=True, first="overwritten", guard=False, any_float=True)
+@structured(
+    api=Api.INPLACE,
+    elementwise=True,
+    first="overwritten",
+    guard=False,
+    any_float=True,
+    takes_complex=True,
+)
 def copy(input: Tensor, src: Operand, non_blocking: bool = False) -> Spec:
     """The values of `src`, broadcast and converted. On the CPU every copy is finished on return."""
     if (
@@ -202,5 +209,7 @@ for _name, _dtype in {
     "bfloat16": dtypes.bfloat16,
     "float": dtypes.float32,
     "double": dtypes.float64,
+    "cfloat": dtypes.complex64,
+    "cdouble": dtypes.complex128,
 }.items():
     attach(_name, _shorthand(_dtype))

@@ -58,7 +58,11 @@ def tensor(
         return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
     values, found = _as_array(data)
     spec = blank("tensor", values.shape, dtype or found, device)
-    if values.size and not isinstance(data, np.ndarray) and not spec.dtype.is_floating_point:
+    if found.is_complex and not spec.dtype.is_complex and spec.dtype is not dtypes.boolean:
+        raise TypeError(
+            f"tensor: complex numbers do not fit in {spec.dtype}; pass their real parts"
+        )
+    if values.size and not isinstance(data, np.ndarray) and not spec.dtype._is_inexact:
         for extreme in (values.min(), values.max()):
             check_fits("tensor", extreme.item(), spec.dtype)
         if spec.dtype is dtypes.int64 and values.dtype == np.float64:
@@ -86,6 +90,8 @@ def _as_array(data: Any) -> tuple[np.ndarray, dtypes.dtype]:
         raise TypeError(
             f"tensor: {data!r:.80} holds something that is no 64-bit number; pass numbers"
         )
+    if values.dtype == np.complex128 and not kinds & {np.float64, np.complex128}:
+        return values, dtypes.of_number(1j)
     inexact = values.dtype == np.float64 and np.float64 not in kinds
     return values, dtypes.get_default_dtype() if inexact else dtypes.of_array(values.dtype)
 
@@ -128,7 +134,7 @@ def as_tensor(data: Any, dtype: DType = None, device: Device = None) -> Tensor:
 # Filled with one value
 
 
-@structured(api=Api.INTERNAL, elementwise=True)
+@structured(api=Api.INTERNAL, elementwise=True, takes_complex=True)
 def filled(spec: Spec, value: Number) -> Spec:
     """A new tensor with one value everywhere."""
     check_fits("full", value, spec.dtype)

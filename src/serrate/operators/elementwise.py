@@ -1,5 +1,6 @@
 """Applies a scalar formula to arrays of any layout. The kernels behind all pointwise operators."""
 
+import warnings
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from math import prod
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from serrate.core.dtypes import COMPLEX_NUMBERS
 from serrate.core.geometry import Shape, stride_order
 from serrate.lang import Flat, parallel, row, unrolled
 from serrate.lang.kernels import Kernel, trusted_kernel
@@ -33,13 +35,31 @@ def copy_into(out: np.ndarray, source: Any) -> None:
 
 
 def prepare_copy(out: np.ndarray, source: Any) -> Launch:
-    if not isinstance(source, np.ndarray):
+    has_dtype = isinstance(source, np.ndarray)
+    if out.dtype.kind == "c" or (
+        source.dtype.kind == "c" if has_dtype else isinstance(source, COMPLEX_NUMBERS)
+    ):
+        return _copy_complex
+    if not has_dtype:
         return prepare_formula(identity, _compute_type(out.dtype), 1, out, source)
     if source.dtype is not out.dtype or out.itemsize != 2:
         return prepare_formula(identity, _compute_type(source.dtype), 1, out, source)
     # As bits, so that 16-bit floats are not widened and rounded on the way.
     launch = prepare_formula(identity, int16, 1, out, source)
     return lambda out, source: launch(out.view(np.int16), source.view(np.int16))
+
+
+def _copy_complex(out: np.ndarray, source: Any) -> None:
+    if out.dtype.kind not in "cb":
+        if not isinstance(source, np.ndarray):
+            raise RuntimeError(f"copy_: {source} does not fit in {out.dtype}; use a complex dtype")
+        warnings.warn(
+            f"converting {source.dtype} to {out.dtype} drops the imaginary parts; use `.real`",
+            stacklevel=2,
+        )
+        return copy_into(out, source.real)
+    with np.errstate(all="ignore"):
+        out[...] = source != 0 if out.dtype.kind == "b" else source
 
 
 @cache

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from serrate.core.dtypes import NUMBERS
+from serrate.core.dtypes import ANY_NUMBERS
 from serrate.core.registry import OPERATORS, attach, method
 from serrate.core.tensor import Tensor
 from serrate.operators import matmul, pointwise  # noqa: F401
 from serrate.operators.creation import as_tensor
 
-_OPERANDS = (Tensor, *NUMBERS)
+_OPERANDS = (Tensor, *ANY_NUMBERS)
 _ARITHMETIC = {
     "add": "add",
     "sub": "sub",

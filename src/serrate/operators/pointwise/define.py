@@ -10,7 +10,7 @@ import numpy as np
 from serrate.core import dtypes, geometry
 from serrate.core.dtypes import NUMBERS, dtype
 from serrate.core.geometry import Shape
-from serrate.core.operator import Api, Mask
+from serrate.core.operator import Api, Mask, Operator
 from serrate.core.registry import Primitive, composite, register
 from serrate.core.tensor import Spec, Tensor
 from serrate.lang.types import float64, int64
@@ -20,7 +20,7 @@ Takes = Literal["any", "numbers", "integers", "floats"]
 Gives = Literal["same", "float", "bool"]
 
 _ACCEPTED = {
-    "any": dtypes.ALL,
+    "any": dtypes.ALL + dtypes.COMPLEX,
     "numbers": dtypes.INTEGERS + dtypes.FLOATS,
     "integers": (dtypes.boolean, *dtypes.INTEGERS),
     "floats": dtypes.FLOATS,
@@ -66,6 +66,33 @@ def pointwise_expression(
     return define
 
 
+def complex_pointwise(
+    op: Operator,
+    expression: Formula | None = None,
+    gives: Gives | Literal["real"] | None = None,
+    holomorphic: bool = True,
+) -> Operator:
+    """Give a pointwise operator its complex form: a NumPy expression, or else its own formula."""
+    gives, expression = gives or getattr(op, "gives", "same"), expression or op.definition
+    promoted = [position for position, role in op.roles if role != _MASK]
+
+    def rule(*args: Any) -> Spec:
+        spec = _describe(op, args, "any", "float" if gives == "float" else "same")
+        for name, number in list(zip(op.parameters, args, strict=True))[len(op.roles) :]:
+            dtypes.check_fits(f"{op.name}, `{name}`", number, spec.dtype)
+        if gives == "real":
+            return spec._replace(dtype=spec.dtype.to_real())
+        return spec._replace(dtype=dtypes.boolean) if gives == "bool" else spec
+
+    def twin(*args: Any) -> Any:
+        common = promote([args[position] for position in promoted])._numpy
+        return expression(
+            *[np.asarray(arg, common) if n in promoted else arg for n, arg in enumerate(args)]
+        )
+
+    return op.complex_form(twin, rule=rule, holomorphic=holomorphic)
+
+
 @composite(api=Api.FUNCTION)
 def result_type(tensor1: Any, tensor2: Any) -> dtype:
     """The dtype that arithmetic on two tensors or numbers gives."""
@@ -84,14 +111,17 @@ def promote(operands: Sequence[Any]) -> dtype:
             tier, found = 2, dtypes.of_number(each)
         earlier = tiers[tier]
         tiers[tier] = found if earlier is None else dtypes.promote_types(earlier, found)
-    return max(filter(None, tiers), key=_category)
+    common = max(filter(None, tiers), key=_category)
+    if common.is_complex:  # The first float or complex tier sets the precision.
+        return next(each for each in tiers if each and each._is_inexact).to_complex()
+    return common
 
 
 def _category(each: dtype) -> int:
     return each._category
 
 
-def _describe(op: Primitive, args: Sequence[Any], takes: Takes, gives: Gives) -> Spec:
+def _describe(op: Operator, args: Sequence[Any], takes: Takes, gives: Gives) -> Spec:
     """The shape rule, with the promoted dtype even where the result is bool."""
     shape: Shape = ()
     operands, tensors = [], []
@@ -110,7 +140,7 @@ def _describe(op: Primitive, args: Sequence[Any], takes: Takes, gives: Gives) ->
     common = promote(operands)
     if common not in _ACCEPTED[takes]:
         raise RuntimeError(f"{op.name}: it takes {takes}, but got {common}; convert with to()")
-    if gives == "float" and not common.is_floating_point:
+    if gives == "float" and not common._is_inexact:
         common = dtypes.get_default_dtype()
     return Spec(shape, common, _strides_for(shape, tensors))
 
