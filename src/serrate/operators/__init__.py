@@ -5,6 +5,7 @@ Importing this registers them and attaches `Tensor`'s methods.
 
 import serrate.autograd  # noqa: F401
 from serrate.operators import (  # noqa: F401
+    attention,
     complex_numbers,
     conversion,
     creation,
