@@ -5,7 +5,7 @@ operator's name on the error. Values past the last offset belong to no segment: 
 and where a result has a place for them it holds zeros.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -61,6 +61,11 @@ def check_size(caller: str, what: str, size: int) -> None:
         raise RuntimeError(f"{caller}: {what} is {size}; pass a size from 0 to 2**62 - 1")
 
 
+def length_limit(max_length: int | None) -> int:
+    """As a kernel takes it."""
+    return 1 << 62 if max_length is None else max_length
+
+
 def as_matrix(array: np.ndarray) -> np.ndarray:
     """With the trailing dimensions as one. It is a copy if the strides allow no view."""
     return array if array.ndim == 2 else array.reshape(len(array), prod(array.shape[1:]))
@@ -69,6 +74,24 @@ def as_matrix(array: np.ndarray) -> np.ndarray:
 def as_bits(array: np.ndarray) -> np.ndarray:
     """Moving elements needs only their size, so all dtypes of one size share a kernel."""
     return array.view(_BITS[array.itemsize])
+
+
+def real_parts(*arrays: np.ndarray) -> list[Sequence[np.ndarray]]:
+    """The arrays as they are, or if they are complex, their real parts and then the imaginary."""
+    if arrays[0].dtype.kind != "c":
+        return [arrays]
+    return [[each.real for each in arrays], [each.imag for each in arrays]]
+
+
+def merged(width: int, *arrays: np.ndarray) -> Sequence[np.ndarray]:
+    """With the last two dimensions as one, if in all of them the lines follow one another.
+
+    A kernel then does a run of lines as one row, however narrow they are. See `each_element`.
+    """
+    for each in arrays:
+        if width != 1 and each.size and each.strides[-2:] != (width * each.itemsize, each.itemsize):
+            return arrays
+    return [each.reshape(*each.shape[:-2], each.shape[-2] * width) for each in arrays]
 
 
 # The rest is inlined into kernels.
@@ -109,26 +132,32 @@ def bounds(offsets: Any, segment: Any, total: Any) -> tuple[Any, Any]:
 
 def segments_of(piece: Any, size: Any, offsets: Any, total: Any) -> Any:
     """The range of whole segments in one of `piece_count(total, len(offsets) - 1, size)` pieces."""
+    return range(*_segment_limits(piece, size, offsets, total))
+
+
+def _segment_limits(piece: Any, size: Any, offsets: Any, total: Any) -> list[Any]:
     count = len(offsets) - 1
-    first, stop = (first_bag(piece + n, size, offsets, total, count) for n in (0, 1))
-    return range(clamped(first, count), clamped(stop, count))
+    return [clamped(first_bag(piece + n, size, offsets, total, count), count) for n in (0, 1)]
 
 
 def each_stretch(piece: Any, size: Any, offsets: Any, total: Any, visit: Any) -> None:
-    """Like `segments_of`, but a long segment is shared among pieces.
+    """Like `segments_of`, but a segment is cut after every `size` values, for pieces to share.
 
     `visit(segment, start, stop, low, high)` is to do the values from `low` up to `high`. Each
-    segment, even an empty one, gets just one visit with `low == start` and one with `high == stop`.
+    segment, even an empty one, gets one visit with `low == start` and one with `high == stop`.
     """
-    count = len(offsets) - 1
-    # Each segment is a unit of work too, so value `v` of segment `i` is the unit numbered `v + i`.
-    begin, end = piece * size, (piece + 1) * size
-    first, last = (first_bag(piece + n, size, offsets, total, count) for n in (0, 1))
-    for segment in range(clamped(max(first - 1, 0), count), clamped(last, count)):
+    first, last = _segment_limits(piece, size, offsets, total)
+    for segment in range(max(first - 1, 0), last):
         start, stop = bounds(offsets, segment, total)
-        low, high = max(start, begin - segment), min(stop, end - segment)
-        if low < high or (start == stop and start + segment >= begin):
-            visit(segment, start, stop, low, high)
+        # Each segment is a unit of work too, so value `v` of segment `i` is unit `v + i`.
+        low = start if segment >= first else start + (piece - (start + segment) // size) * size
+        if segment >= first or start < low < stop:
+            visit(segment, start, stop, low, min(low + size, stop))
+
+
+def stretch_slot(segment: Any, start: Any, low: Any, size: Any) -> Any:
+    """Where a stretch of a segment that is cut can keep a result: one of two for each piece."""
+    return 2 * ((low + segment) // size) + (low == start)
 
 
 def surplus(piece: Any, size: Any, offsets: Any, total: Any) -> tuple[Any, Any]:
@@ -136,3 +165,36 @@ def surplus(piece: Any, size: Any, offsets: Any, total: Any) -> tuple[Any, Any]:
     count = len(offsets) - 1
     low = max(clamped(offsets[count], total), piece * size - count)
     return low, min(total, (piece + 1) * size - count)
+
+
+def each_element(array: Any, lines: Any, width: Any, visit: Any) -> None:
+    """Go over `lines` lines of matrices that are like `array`, which may be `merged`.
+
+    `visit` gets `at`, where `at(first)` is the element's index if the lines begin at `first`.
+    """
+    if array.ndim == 1:
+        for k in row(lines * width):
+            visit(lambda first, k=k: (first * width + k,))
+    else:
+        for i in range(lines):
+            for k in row(width):
+                visit(lambda first, i=i, k=k: (first + i, k))
+
+
+def copy_lines(out: Any, to: Any, source: Any, start: Any, lines: Any, width: Any) -> None:
+    def copy(at: Any) -> None:
+        out[*at(to)] = source[*at(start)]
+
+    each_element(out, lines, width, copy)
+
+
+def fill_lines(out: Any, low: Any, high: Any, width: Any, value: Any) -> None:
+    def fill(at: Any) -> None:
+        out[*at(low)] = value
+
+    each_element(out, high - low, width, fill)
+
+
+def limited(start: Any, stop: Any, max_length: Any) -> Any:
+    """Where a segment stops once it is truncated."""
+    return start + min(stop - start, max_length)

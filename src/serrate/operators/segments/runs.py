@@ -1,0 +1,180 @@
+"""Runs of values, copied from anywhere into consecutive segments, and added back."""
+
+from typing import Any
+
+from serrate.core import geometry
+from serrate.core.operator import Api
+from serrate.core.registry import structured
+from serrate.core.tensor import Spec, Tensor
+from serrate.lang import int64, parallel, row, scratch
+from serrate.lang.kernels import trusted_kernel
+from serrate.operators.segments.walking import (
+    SegmentError,
+    as_bits,
+    as_matrix,
+    bounds,
+    check_index_vector,
+    check_offsets,
+    check_size,
+    check_values,
+    clamped,
+    copy_lines,
+    each_element,
+    each_stretch,
+    fill_lines,
+    launch,
+    merged,
+    piece_count,
+    piece_size,
+    real_parts,
+    segment_count,
+    surplus,
+)
+
+_BLOCK_ELEMENTS = 1 << 14  # The sums of a block stay in a core's own cache.
+
+
+def _describe(values: Tensor, starts: Tensor, offsets: Tensor, total: int, caller: str) -> Spec:
+    check_values(caller, values)
+    check_index_vector(caller, "starts", starts)
+    check_size(caller, "the number of values", total)
+    if starts._shape[0] != segment_count(caller, offsets):
+        raise RuntimeError(
+            f"{caller}: there are {starts._shape[0]} runs and {offsets._shape[0]} offsets; "
+            "pass one more offset than runs"
+        )
+    shape = (total, *values._shape[1:])
+    geometry.check_shape(caller, shape)
+    return Spec(shape, values._dtype)
+
+
+def _check_runs(starts: Any, offsets: Any, total: Any, height: Any) -> None:
+    def is_outside(i: Any) -> Any:
+        return (starts[i] < 0) | (starts[i] > height - (offsets[i + 1] - offsets[i]))
+
+    check_offsets(offsets, total)
+    faulty = False
+    for i in row(len(starts)):
+        faulty |= is_outside(i)
+    if faulty:
+        for i in range(len(starts)):
+            if is_outside(i):
+                raise SegmentError(
+                    f"the run at position {i} starts at {starts[i]} and has length "
+                    f"{offsets[i + 1] - offsets[i]}; keep it within the {height} values"
+                )
+
+
+@structured(api=Api.INTERNAL, out=False)
+def copy_runs(values: Tensor, starts: Tensor, out_offsets: Tensor, total: int, caller: str) -> Spec:
+    """`total` values, of which segment `i` is as many as it holds from `values[starts[i]]` on."""
+    return _describe(values, starts, out_offsets, total, caller)
+
+
+@copy_runs.implementation
+def _(out: Any, values: Any, starts: Any, offsets: Any, total: int, caller: str) -> None:
+    for part, source in real_parts(as_matrix(out), as_matrix(values)):
+        width = part.shape[1]
+        arrays = merged(width, as_bits(part), as_bits(source))
+        sizes = total, len(values), width, piece_size(width)
+        launch(caller, _copy_runs, *arrays, starts, offsets, *sizes)
+
+
+@trusted_kernel
+def _copy_runs(
+    out: Any, values: Any, starts: Any, offsets: Any, total: int, height: int, width: int, size: int
+) -> None:
+    def visit(run: Any, start: Any, stop: Any, low: Any, high: Any) -> None:
+        first = clamped(starts[run] + (low - start), height)
+        copy_lines(out, low, values, first, min(high - low, height - first), width)
+
+    _check_runs(starts, offsets, total, height)
+    count = len(starts)
+    for piece in parallel(piece_count(total, count, size), work=total * width + 8 * count):
+        each_stretch(piece, size, offsets, total, visit)
+        fill_lines(out, *surplus(piece, size, offsets, total), width, 0)
+
+
+@structured(api=Api.INTERNAL, out=False)
+def add_runs(values: Tensor, starts: Tensor, offsets: Tensor, total: int, caller: str) -> Spec:
+    """`total` zeros, to which each segment `i` of the values is added from `starts[i]` on."""
+    return _describe(values, starts, offsets, total, caller)
+
+
+@add_runs.implementation
+def _(out: Any, values: Any, starts: Any, offsets: Any, total: int, caller: str) -> None:
+    for part, source in real_parts(as_matrix(out), as_matrix(values)):
+        width = part.shape[1]
+        shift = (_BLOCK_ELEMENTS // max(width, 1) | 1).bit_length() - 1
+        sizes = len(values), total, width, shift
+        launch(caller, _add_runs, *merged(width, part, source), starts, offsets, *sizes)
+
+
+@trusted_kernel
+def _add_runs(
+    out: Any,
+    values: Any,
+    starts: Any,
+    offsets: Any,
+    total: int,
+    height: int,
+    width: int,
+    shift: int,
+) -> None:
+    """A piece owns a block of `1 << shift` lines of the result, and adds its runs in order."""
+    _check_runs(starts, offsets, total, height)
+    blocks = (height >> shift) + 1 if width > 0 else 0
+    ends, runs = _runs_by_block(starts, offsets, total, height, shift)
+    for block in parallel(blocks, work=(total + height) * width + 8 * len(starts)):
+        top, bottom = block << shift, min((block + 1) << shift, height)
+        shape = (width << shift,) if out.ndim == 1 else (1 << shift, width)
+        sums = scratch(out.dtype.compute, *shape)
+        fill_lines(sums, 0, bottom - top, width, 0)
+        for entry in range(ends[block], ends[block + 1]):
+            start, stop = bounds(offsets, runs[entry], total)
+            first = clamped(starts[runs[entry]], height)
+            low, high = max(first, top), min(first + stop - start, bottom)
+            _add_lines(sums, low - top, values, start + low - first, high - low, width)
+        copy_lines(out, top, sums, 0, bottom - top, width)
+
+
+def _add_lines(sums: Any, to: Any, source: Any, start: Any, lines: Any, width: Any) -> None:
+    def add(at: Any) -> None:
+        sums[*at(to)] += source[*at(start)]
+
+    each_element(sums, lines, width, add)
+
+
+def _runs_by_block(starts: Any, offsets: Any, total: Any, height: Any, shift: Any) -> Any:
+    """A counting sort. `runs[ends[b] : ends[b + 1]]` are the runs that reach into block `b`."""
+
+    def blocks_of(run: Any) -> Any:
+        first, length = int64(starts[run]), offsets[run + 1] - offsets[run]
+        return range(first >> shift, ((first + length - 1) >> shift) + 1 if length > 0 else 0)
+
+    ends = scratch(int64, (height >> shift) + 3)
+    for block in row(len(ends)):
+        ends[block] = 0
+    for run in range(len(starts)):
+        for block in blocks_of(run):
+            ends[block + 2] += 1
+    for block in range(2, len(ends)):
+        ends[block] += ends[block - 1]
+    runs = scratch(int64, ends[-1])
+    for run in range(len(starts)):
+        for block in blocks_of(run):
+            runs[ends[block + 1]] = run
+            ends[block + 1] += 1
+    return ends, runs
+
+
+copy_runs.derivative(
+    values=lambda grad, starts, out_offsets, values_shape, caller: add_runs(
+        grad, starts, out_offsets, values_shape[0], caller
+    )
+)
+add_runs.derivative(
+    values=lambda grad, starts, offsets, values_shape, caller: copy_runs(
+        grad, starts, offsets, values_shape[0], caller
+    )
+)
