@@ -11,7 +11,10 @@ import serrate
 PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = [
     "serrate",
-    *(f"serrate.{name}" for name in ("autograd", "cuda", "lang", "nested", "optim", "random")),
+    *(
+        f"serrate.{name}"
+        for name in ("autograd", "cuda", "fft", "lang", "nested", "optim", "random")
+    ),
     *(f"serrate.nn{name}" for name in ("", ".functional", ".init", ".utils")),
     *(f"serrate.{name}" for name in ("rec", "rec.quant", "tables")),
     *(f"serrate.ao.{name}" for name in ("quantization", "nn.quantized.dynamic")),

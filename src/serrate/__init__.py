@@ -163,6 +163,7 @@ __all__ = [
 # Loaded when they are first asked for, which keeps importing quick: packages of their own,
 _PACKAGES = [
     "ao",
+    "fft",
 ]
 # and single names, with the module that holds each.
 _ELSEWHERE = {

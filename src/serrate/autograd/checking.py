@@ -27,7 +27,8 @@ def gradcheck(
 ) -> bool:
     """Compare the Jacobian from `backward` with central differences of width `2 * eps`.
 
-    Every input that requires gradients is checked, and should be float64.
+    Every input that requires gradients is checked, and should be float64 or complex128.
+    A complex number counts as two elements, its real and its imaginary part.
     """
     inputs = _as_list(inputs)
     checked = {
@@ -35,7 +36,7 @@ def gradcheck(
     }
     if not checked:
         raise ValueError("gradcheck: no input requires gradients; call requires_grad_() on one")
-    if any(each.dtype is not dtypes.float64 for each in checked.values()):
+    if any(each.dtype.to_real() is not dtypes.float64 for each in checked.values()):
         warnings.warn("gradcheck: finite differences are too coarse below float64", stacklevel=2)
     analytic = _analytic_jacobians(_float_outputs(func, inputs), list(checked.values()))
     for (position, tensor), found in zip(checked.items(), analytic, strict=True):
@@ -68,7 +69,11 @@ def gradgradcheck(
     if grad_outputs is None:
         random = np.random.default_rng(0)
         grad_outputs = [
-            from_numpy(random.uniform(-1, 1, each.shape)).to(each.dtype).requires_grad_()
+            from_numpy(
+                np.asarray(sum(unit * random.uniform(-1, 1, each.shape) for unit in _units(each)))
+            )
+            .to(each.dtype)
+            .requires_grad_()
             for each in _float_outputs(func, inputs)
         ]
 
@@ -104,22 +109,34 @@ def _float_outputs(func: Callable[..., Any], inputs: Sequence[Any]) -> list[Tens
     return [
         each
         for each in _as_list(func(*inputs))
-        if isinstance(each, Tensor) and each.is_floating_point()
+        if isinstance(each, Tensor) and each._dtype._is_inexact
     ]
 
 
 def _values(tensor: Tensor) -> np.ndarray:
-    return data_of(tensor.to_dense() if tensor.is_sparse else tensor).astype(np.float64).ravel()
+    array = data_of(tensor.to_dense() if tensor.is_sparse else tensor)
+    return (
+        array.astype(np.complex128 if tensor.is_complex() else np.float64).ravel().view(np.float64)
+    )
+
+
+def _units(tensor: Tensor) -> tuple[complex, ...]:
+    return (1, 1j) if tensor.is_complex() else (1,)
+
+
+def _directions(tensor: Tensor) -> list[tuple[tuple[int, ...], complex]]:
+    """Each way in which the tensor can change, in the order of `_values`."""
+    return [(index, unit) for index in np.ndindex(*tensor.shape) for unit in _units(tensor)]
 
 
 def _analytic_jacobians(outputs: list[Tensor], inputs: list[Tensor]) -> list[np.ndarray]:
     """For each input, a row for every element of the outputs."""
-    elements = [(output, index) for output in outputs for index in np.ndindex(*output.shape)]
-    jacobians = [np.zeros((len(elements), each.numel())) for each in inputs]
-    for row, (output, index) in enumerate(elements):
+    elements = [(output, *each) for output in outputs for each in _directions(output)]
+    jacobians = [np.zeros((len(elements), len(_directions(each)))) for each in inputs]
+    for row, (output, index, unit) in enumerate(elements):
         if output.requires_grad:
             seed = output.new_zeros(output.shape)
-            data_of(seed)[index] = 1
+            data_of(seed)[index] = unit
             found = grad(output, inputs, seed, retain_graph=True, materialize_grads=True)
             for jacobian, each in zip(jacobians, found, strict=True):
                 jacobian[row] = _values(each)
@@ -129,12 +146,13 @@ def _analytic_jacobians(outputs: list[Tensor], inputs: list[Tensor]) -> list[np.
 def _numeric_jacobian(
     run: Callable[[], list[Tensor]], tensor: Tensor, eps: float, rows: int
 ) -> np.ndarray:
-    jacobian, array = np.zeros((rows, tensor.numel())), data_of(tensor)
-    for column, index in enumerate(np.ndindex(*array.shape)):
+    directions, array = _directions(tensor), data_of(tensor)
+    jacobian = np.zeros((rows, len(directions)))
+    for column, (index, unit) in enumerate(directions):
         original = array[index]
         try:
             for sign in (1, -1):
-                array[index] = original + sign * eps
+                array[index] = original + sign * eps * unit
                 jacobian[:, column] += sign * np.concatenate([[], *map(_values, run())]) / (2 * eps)
         finally:
             array[index] = original

@@ -10,6 +10,7 @@ from serrate.operators import (  # noqa: F401
     conversion,
     creation,
     embedding,
+    fourier,
     indexing,
     int8,
     interaction,

@@ -294,6 +294,13 @@ def _(out: np.ndarray, spec: Spec, start: Number, step: Number, last: Number | N
     _count(out, start, step, last)
 
 
+@progression.complex_form
+def _(spec: Spec, start: Number, step: Number, last: Number | None) -> Any:
+    counted = np.empty(spec.shape)
+    _count(counted, start, step, last)
+    return counted
+
+
 _PIECE = 4096
 
 
@@ -346,6 +353,14 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`steps` equally spaced values from `start` to `end`, both included."""
+    if any(isinstance(_number(each), complex) for each in (start, end)):
+        first, last = complex(start), complex(end)
+        kind = dtypes.of_number(first) if dtype is None else as_dtype("linspace", dtype)
+        check_fits("linspace", first, kind)
+        result = empty(steps, dtype=kind, device=device)
+        result.real = linspace(first.real, last.real, steps, dtype=kind.to_real(), device=device)
+        result.imag = linspace(first.imag, last.imag, steps, dtype=kind.to_real(), device=device)
+        return result.requires_grad_(requires_grad)
     start, end, steps = float(start), float(end), as_integer("linspace", "`steps`", steps)
     spec = blank("linspace", steps, dtype, device)
     return progression(spec, start, (end - start) / max(steps - 1, 1), end).requires_grad_(

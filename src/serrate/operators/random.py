@@ -40,7 +40,7 @@ def _fill(api: Api) -> Callable[[Callable[..., Any]], Primitive]:
 
 
 def _floats(name: str, input: Tensor) -> Spec:
-    if not input._dtype.is_floating_point:
+    if not input._dtype._is_inexact:
         raise NotImplementedError(
             f"{name}: it takes a floating-point dtype, but got {input._dtype}; use randint"
         )
@@ -65,7 +65,7 @@ def _plain(number: Any) -> Any:
 @_fill(Api.INPLACE)
 def uniform(input: Tensor, from_: Number = 0, to: Number = 1, *, generator: Source = None) -> Spec:
     """Draws that are spread evenly from `from_` up to but not including `to`."""
-    spec, most = _floats("uniform", input), _LARGEST.get(input._dtype, 0)
+    spec, most = _floats("uniform", input), _LARGEST.get(input._dtype.to_real(), 0)
     _check_number("uniform", "from_", from_, -most, most)
     _check_number("uniform", "to", to, from_, min(most, float(from_) + most))
     return spec

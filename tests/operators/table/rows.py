@@ -16,6 +16,8 @@ ALL = (*NUMBERS, "bool")
 TOLERANCES = {
     "float64": (1e-10, 1e-12),
     "float32": (1e-5, 2e-6),
+    "complex128": (1e-10, 1e-12),
+    "complex64": (1e-5, 4e-6),
     "float16": (2e-3, 2e-3),
     "bfloat16": (1.6e-2, 1.6e-2),
 }
@@ -34,6 +36,9 @@ class Values:
         if "int" in dtype:
             low = max(np.ceil(self.low), 0) if dtype == "uint8" else np.ceil(self.low)
             return random.integers(low, max(self.high, low + 1), self.shape).astype(dtype)
+        if "complex" in dtype:
+            real, imag = random.uniform(self.low, self.high, (2, *self.shape))
+            return np.asarray(real + 1j * imag, dtype)
         return random.uniform(self.low, self.high, self.shape).astype(numpy_dtype(dtype))
 
 
@@ -86,7 +91,7 @@ class Call:
     def tensors(self, torch, dtype, grad=False, change=lambda tensor: tensor):
         def make(array, differentiable):
             tensor = torch.from_numpy(widen(array)).to(getattr(torch, array.dtype.name)).clone()
-            wanted = grad and differentiable and tensor.is_floating_point()
+            wanted = grad and differentiable and (tensor.is_floating_point() or tensor.is_complex())
             return change(tensor).requires_grad_(wanted)
 
         return self.build(dtype, make, lambda name: getattr(torch, name))
@@ -128,6 +133,8 @@ def numpy_dtype(name):
 
 
 def widen(array):
+    if array.dtype.kind == "c":
+        return array.astype(np.complex128)
     return array if array.dtype.kind in "biu" else array.astype(np.float64)
 
 
@@ -148,7 +155,9 @@ def dtype_name(tensor):
 def values_of(result):
     if not hasattr(result, "detach"):
         return np.asarray(result)
-    dense = (result.to_dense() if result.is_sparse else result).detach()
+    dense = (
+        (result.to_dense() if result.is_sparse else result).detach().resolve_conj().resolve_neg()
+    )
     return (dense.double() if dense.is_floating_point() else dense).numpy()
 
 
@@ -162,6 +171,6 @@ def assert_close(found, expected):
         assert ours.shape == theirs.shape
         if name in TOLERANCES:
             rtol, atol = TOLERANCES[name]
-            np.testing.assert_allclose(ours, theirs.astype(np.float64), rtol=rtol, atol=atol)
+            np.testing.assert_allclose(ours, theirs.astype(widen(ours).dtype), rtol=rtol, atol=atol)
         else:
             np.testing.assert_array_equal(ours, theirs.astype(ours.dtype))

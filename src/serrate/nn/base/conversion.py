@@ -32,7 +32,7 @@ def _destination(*args: Any, device: Any = None, dtype: Any = None, tensor: Any 
             device = arg
         elif arg is not None:
             dtype = arg
-    if dtype is not None and not dtypes.as_dtype("Module.to", dtype).is_floating_point:
+    if dtype is not None and not dtypes.as_dtype("Module.to", dtype)._is_inexact:
         raise TypeError(f"Module.to: {dtype} is not floating-point; type() converts to any dtype")
     return None if device is None else devices.resolve(device), dtype
 
@@ -51,7 +51,7 @@ class Conversion(Tree):
     def to(self, *args: Any, non_blocking: bool = False, **kwargs: Any) -> Self:
         """Convert in place to a `device`, a `dtype`, both, or those of a `tensor`.
 
-        Only floating-point members change their dtype. `memory_format` applies to those of four or
+        Only floating-point and complex members change their dtype. `memory_format` applies to those of four or
         five dimensions.
         """
         if args and isinstance(args[-1], bool):
@@ -60,7 +60,7 @@ class Conversion(Tree):
         device, dtype = _destination(*args, **kwargs)
 
         def convert(tensor: Tensor) -> Tensor:
-            wanted = dtype if tensor.is_floating_point() else None
+            wanted = dtype if tensor.dtype._is_inexact else None
             options = layout if tensor.ndim in (4, 5) else {}
             return tensor.to(device=device, dtype=wanted, non_blocking=non_blocking, **options)
 
@@ -81,28 +81,31 @@ class Conversion(Tree):
         """Convert every member, integers included, to a dtype."""
         dtype = dtypes.as_dtype("Module.type", dst_type)
         learned = [name for name, each in self.named_parameters() if each.requires_grad]
-        if learned and not dtype.is_floating_point:
+        if learned and not dtype._is_inexact:
             raise RuntimeError(
                 f"Module.type: {learned[0]} requires gradients, so it cannot hold {dtype}; "
                 "call requires_grad_(False) first"
             )
         return self._apply(lambda tensor: tensor.to(dtype))
 
+    def _floats_to(self, dtype: dtypes.dtype) -> Self:
+        return self._apply(lambda each: each.to(dtype) if each.is_floating_point() else each)
+
     def float(self) -> Self:
         """Convert the floating-point members to float32."""
-        return self.to(dtypes.float32)
+        return self._floats_to(dtypes.float32)
 
     def double(self) -> Self:
         """Convert the floating-point members to float64."""
-        return self.to(dtypes.float64)
+        return self._floats_to(dtypes.float64)
 
     def half(self) -> Self:
         """Convert the floating-point members to float16."""
-        return self.to(dtypes.float16)
+        return self._floats_to(dtypes.float16)
 
     def bfloat16(self) -> Self:
         """Convert the floating-point members to bfloat16."""
-        return self.to(dtypes.bfloat16)
+        return self._floats_to(dtypes.bfloat16)
 
     def cuda(self, device: Any = None) -> Self:
         """Move the parameters and buffers to a GPU. This release has none, and says so."""

@@ -93,7 +93,7 @@ def _misfit(own: Tensor, new: Any, assign: bool) -> str | None:
         return f"size mismatch: {list(new.shape)} was given, and the model has {list(own.shape)}"
     if new.layout is not strided and (not assign or isinstance(own, Parameter)):
         return f"the value is {new.layout}; make it dense"
-    if assign and own.requires_grad and not new.is_floating_point():
+    if assign and own.requires_grad and not new.dtype._is_inexact:
         return f"it requires gradients, so it cannot be assigned {new.dtype}"
     if not assign and new.is_meta and not own.is_meta:
         return "the value is on the meta device, so it has nothing to copy"

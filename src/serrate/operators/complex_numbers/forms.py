@@ -3,19 +3,25 @@
 The dispatcher refuses complex numbers to any operator that neither is here nor declares them.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from serrate.core import dtypes
-from serrate.core.geometry import Dims
+from serrate.core.execute import evaluate
+from serrate.core.geometry import Dims, wrap_dim
+from serrate.core.operator import Operator
 from serrate.core.registry import OPERATORS
 from serrate.core.tensor import Spec, Tensor
-from serrate.operators import creation, indexing, joining, matmul, reductions  # noqa: F401
-from serrate.operators.complex_numbers.parts import sgn
+from serrate.operators import indexing, joining, matmul  # noqa: F401
+from serrate.operators.complex_numbers.parts import real, sgn
 from serrate.operators.pointwise.arithmetic import choose
 from serrate.operators.pointwise.define import complex_pointwise
+from serrate.operators.random import gaussian, uniform
 from serrate.operators.reductions.arguments import axes_of, count_of, reduced_shape
+from serrate.operators.reductions.scans import cumsum
+from serrate.operators.reductions.statistics import moments, vector_norm
 
 # Elementwise
 
@@ -69,8 +75,41 @@ complex_pointwise(OPERATORS["pow"], np.power).derivative(exponent=_pow_by_expone
 
 for _name in ("cat", "flip", "constant_pad"):
     OPERATORS[_name].takes_complex = True
-for _name in ("lookup", "collect", "argwhere", "count_nonzero", "all", "any"):
+for _name in ("argwhere", "count_nonzero", "all", "any"):
     OPERATORS[_name].complex_form()
+
+
+def _by_parts(name: str, holomorphic: bool = False) -> Operator:
+    """For what is linear: run the real kernel on the real parts, and then on the imaginary ones."""
+    op = OPERATORS[name]
+
+    def fill(out: np.ndarray, *args: Any) -> None:
+        assert op.fill is not None
+        for part in (np.real, np.imag):
+            target = part(out) if op.first == "updated" else np.empty_like(part(out))
+            op.fill(target, *[part(arg) if _is_complex_array(arg) else arg for arg in args])
+            part(out)[...] = target
+
+    return op.complex_form(fill=fill, holomorphic=holomorphic)
+
+
+def _is_complex_array(arg: Any) -> bool:
+    return isinstance(arg, np.ndarray) and arg.dtype.kind == "c"
+
+
+for _name in ("lookup", "collect", "distribute"):
+    _by_parts(_name)
+
+_assign = _by_parts("assign", holomorphic=True)
+_assign_parts: Any = _assign.fill
+
+
+@_assign.implementation
+def _(out: Any, input: Any, dim: int, indices: Any, values: Any, alpha: Any, caller: str) -> None:
+    if alpha is not None:  # It would mix the parts, so it goes first.
+        values, alpha = np.asarray(values * alpha, out.dtype), 1
+    _assign_parts(out, input, dim, indices, values, alpha, caller)
+
 
 # Products
 
@@ -104,3 +143,63 @@ def _define_total(name: str, total: Any) -> None:
 _define_total("sum", np.sum)
 _define_total("mean", np.sum)
 _define_total("prod", np.prod)
+
+
+def _running_total(input: Tensor, dim: int, dtype: Any) -> Spec:
+    wrap_dim("cumsum", dim, input.ndim)
+    return Spec(input._shape, _total_dtype("cumsum", input, dtype))
+
+
+cumsum.complex_form(
+    lambda input, dim, dtype: input.cumsum(dim, np.complex128).reshape(input.shape),
+    rule=_running_total,
+)
+
+# Sizes, which are real
+
+
+def _moments(input: Tensor, *options: Any) -> tuple[Spec, Spec]:
+    spread, centre = moments.rule(_like_a_part(input), *options)
+    return spread, centre._replace(dtype=input._dtype)
+
+
+def _like_a_part(input: Tensor) -> Tensor:
+    """For the real operator's shape rule."""
+    return real(input.detach())
+
+
+def _moments_twin(input: np.ndarray, dim: Dims, correction: Any, keepdim: bool, root: bool) -> Any:
+    (a, x), (b, y) = (
+        evaluate(moments, (part, dim, correction, keepdim, False))
+        for part in (input.real, input.imag)
+    )
+    return np.sqrt(a + b) if root else a + b, x + 1j * y
+
+
+moments.complex_form(_moments_twin, rule=_moments)
+
+
+def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, p: Any, dim: Dims) -> Tensor:
+    by_size: Any = vector_norm.formulas["input"]
+    return by_size(grad, input.abs(), result, p, dim) * sgn(input)
+
+
+vector_norm.complex_form(
+    lambda input, *options: evaluate(vector_norm, (np.abs(input), *options))[0],
+    rule=lambda input, *options: vector_norm.rule(_like_a_part(input), *options),
+).derivative(input=_norm_gradient)
+
+# Draws. The two parts are independent, and share a normal distribution's variance.
+
+
+def _define_draws(op: Operator, scale: float) -> None:
+    def fill(out: np.ndarray, input: np.ndarray, first: Any, second: Any, key: Any) -> None:
+        assert op.fill is not None
+        parts = out.reshape(-1).view(out.real.dtype)
+        op.fill(parts, parts, first, second * scale, key)
+
+    op.complex_form(fill=fill)
+
+
+_define_draws(uniform, 1)
+_define_draws(gaussian, math.sqrt(0.5))

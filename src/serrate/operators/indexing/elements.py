@@ -370,8 +370,8 @@ def _mean(groups: _Groups, input: Tensor, src: Tensor, include_self: bool) -> Te
     if input._dtype is dtypes.boolean:
         raise NotImplementedError("scatter_reduce: bools have no mean; convert them with float()")
     check_same_dtype("scatter_reduce", input, src)
-    wide = dtypes.widened(input._dtype) if input.is_floating_point() else dtypes.int64
+    wide = dtypes.widened(input._dtype) if input._dtype._is_inexact else dtypes.int64
     total = groups.reduce(input.to(wide), src.to(wide), "sum", include_self)
     ones = input.new_ones(input._shape, dtype=dtypes.int64)
     count = groups.reduce(ones, ones.new_ones(()), "sum", include_self)
-    return total / count if input.is_floating_point() else total // count
+    return total / count if input._dtype._is_inexact else total // count

@@ -213,7 +213,7 @@ def __delitem__(self: Tensor, key: Any) -> None:
 
 
 def _checked_number(value: Any, dtype: dtypes.dtype) -> Any:
-    if not isinstance(value, dtypes.NUMBERS):
+    if not isinstance(value, dtypes.ANY_NUMBERS):
         raise TypeError(
             f"index: cannot assign a {type(value).__name__}; "
             "pass a number, or convert it with serrate.as_tensor"

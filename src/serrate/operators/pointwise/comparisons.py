@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from serrate.core.dtypes import Number
+from serrate.core.dtypes import Number, float64, promote_types
 from serrate.core.operator import Api, Element, Operand
 from serrate.core.registry import composite
 from serrate.core.tensor import Tensor
@@ -101,8 +101,9 @@ def isclose(
         raise RuntimeError(
             f"isclose: the tolerances are {rtol} and {atol}; neither may be negative"
         )
-    wide = other.detach().double()
-    gap = (input.detach().double() - wide).abs()
+    widest = promote_types(input.dtype, float64)
+    wide = other.detach().to(widest)
+    gap = (input.detach().to(widest) - wide).abs()
     close = eq(input, other) | (isfinite(gap) & (gap <= atol + rtol * wide.abs()))
     return close | (isnan(input) & isnan(other)) if equal_nan else close
 

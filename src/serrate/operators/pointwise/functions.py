@@ -6,7 +6,7 @@ from typing import Any
 from serrate import lang
 from serrate.core.dtypes import NUMBERS, Number, finfo
 from serrate.core.operator import Api, Element, Operand
-from serrate.core.registry import composite
+from serrate.core.registry import FUNCTIONS, composite
 from serrate.core.tensor import Tensor
 from serrate.operators.pointwise.arithmetic import choose, clamp, zero_gradient
 from serrate.operators.pointwise.define import pointwise, promote
@@ -264,6 +264,9 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """NaN replaced by `nan`, and the infinities by the dtype's extremes or the given values."""
+    if input.is_complex():
+        parts = [nan_to_num(each, nan, posinf, neginf) for each in (input.real, input.imag)]
+        return FUNCTIONS["complex"](*parts)
     if not input.is_floating_point():
         return input.clone()
     largest = finfo(input.dtype).max

@@ -242,7 +242,7 @@ def norm(
         raise error(f'norm: there is no {p!r} norm; pass a number or "fro"')
     if dtype is not None and isinstance(input, Tensor):
         dtype = dtypes.as_dtype("norm", dtype)
-        check_floating("norm", input._dtype)
+        check_floating("norm", input._dtype.to_real())
         if dtypes.promote_types(input._dtype, dtype) is not dtype:
             raise RuntimeError(f"norm: {dtype} cannot hold {input._dtype}; pass a wider dtype")
         input = input.to(dtype)

@@ -1,0 +1,3 @@
+"""Discrete Fourier transforms. NumPy computes them, and `serrate.fft` names them."""
+
+from serrate.operators.fourier import short_time, transforms  # noqa: F401

@@ -1,0 +1,28 @@
+"""The whole operator table on complex input: we refuse it, or give what PyTorch does."""
+
+import warnings
+
+import pytest
+
+import serrate
+from tests.operators.table.rows import assert_close, dtype_name
+from tests.operators.test_complex_numbers import FLOAT_ROWS, on_complex, unless_refused
+
+pytestmark = pytest.mark.peers
+COMPARED = [row for row in FLOAT_ROWS if not isinstance(row.unlike_peer, str)]
+
+
+def dtypes_of(results):
+    return [dtype_name(each) for each in results if hasattr(each, "dtype")]
+
+
+@pytest.mark.parametrize("row", COMPARED, ids=lambda row: row.path)
+def test_results(torch, row):
+    for sample in row.samples:
+        ours = unless_refused(on_complex(serrate, row, sample)[1])
+        if ours is None:
+            continue
+        with warnings.catch_warnings(action="ignore"):
+            theirs = on_complex(torch, row, sample)[1]()
+        assert dtypes_of(ours) == dtypes_of(theirs)
+        assert_close(ours, theirs)
