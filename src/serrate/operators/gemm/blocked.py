@@ -35,24 +35,25 @@ def kernel(form: Form) -> Kernel:
         for piece in parallel(batch * down * across, work=work(batch, rows, columns, depth)):
             n, place = piece // (down * across), piece % (down * across)
             i0, j0 = place // across * block_rows, place % across * block_columns
-            _multiply_block(
+            multiply_block(
                 form,
                 matrix(a, n),
                 matrix(b, n),
                 lambda i, j, total, n=n: store(form, out, bias, n, i, j, total),
                 (i0, min(block_rows, rows - i0)),
                 (j0, min(block_columns, columns - j0)),
-                (depth, block_depth),
+                (0, depth, block_depth),
             )
 
     return blocked_product
 
 
-def _multiply_block(
+def multiply_block(
     form: Form, a: Any, b: Any, finish: Any, rows: Any, columns: Any, depths: Any
 ) -> None:
-    """Give each sum of a block to `finish`. Its rows and columns are a start and a count."""
-    (i0, height), (j0, breadth), (depth, layer_depth) = rows, columns, depths
+    """Give each sum of a block to `finish`. Its rows and columns are a start and a count, and
+    so are its depths, with the depth of a layer after them."""
+    (i0, height), (j0, breadth), (first, depth, layer_depth) = rows, columns, depths
     lanes, vectors, width = form.lanes, form.vectors(_TALL), panel_width(form)
     count, strips = ceil_div(breadth, width), ceil_div(height, _TALL)
     layers = max(ceil_div(depth, layer_depth), 1)
@@ -103,8 +104,8 @@ def _multiply_block(
 
     pack = pack_along if form.b_transposed else pack_across
     for layer in range(layers):
-        k0 = layer * layer_depth
-        deep = min(layer_depth, depth - k0)
+        k0 = first + layer * layer_depth
+        deep = min(layer_depth, first + depth - k0)
         pack(panels, count, lanes, column, b, k0, deep)
         for number in range(strips):
             add_strip(layer, k0, deep, number)
