@@ -1,13 +1,18 @@
-"""Clear errors for composites, mostly from a second look at a call that has failed."""
+"""The way into a composite: autocast, jagged arguments, and clear errors.
+
+The errors come mostly from a second look at a call that has failed.
+"""
 
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, cast
 
+from serrate.core.mode import local
 from serrate.core.operator import F, Operator
-from serrate.core.tensor import Tensor
+from serrate.core.tensor import Tensor, jagged
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_LISTS = (list, tuple)
 
 
 def respelled(op: Operator, kwargs: dict[str, Any]) -> dict[str, Any] | None:
@@ -25,7 +30,7 @@ def guarded(op: Operator, store: Callable[[Any, Any], Any] | None = None) -> Cal
 
     With `store(result, out)`, it also takes `out=`.
     """
-    definition = op.definition
+    definition, casts = op.definition, op.autocast is not None
 
     @wraps(definition)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -34,6 +39,12 @@ def guarded(op: Operator, store: Callable[[Any, Any], Any] | None = None) -> Cal
             result = call(*args, **kwargs)
             return result if out is None else store(result, out)
         try:
+            if casts and (autocast := local.mode.autocast):
+                args, kwargs = op.unbind(autocast(op, op.bind(*args, **kwargs)))
+            if op.meets_jagged:
+                found = first_jagged((*args, *kwargs.values()) if kwargs else args)
+                if found is not None:
+                    return found._intercept_composite(op, args, kwargs)
             return definition(*args, **kwargs)
         except (AttributeError, TypeError):
             renamed = respelled(op, kwargs)
@@ -43,6 +54,18 @@ def guarded(op: Operator, store: Callable[[Any, Any], Any] | None = None) -> Cal
         return call(*args, **renamed)
 
     return call
+
+
+def first_jagged(args: Any) -> Any:
+    """The first jagged tensor among the arguments, or in a list among them."""
+    for arg in args:
+        if isinstance(arg, Tensor):
+            if arg._layout is jagged:
+                return arg
+        elif type(arg) in _LISTS and arg and isinstance(arg[0], Tensor):
+            if (found := first_jagged(arg)) is not None:
+                return found
+    return None
 
 
 def check_tensors(caller: str, **named: Any) -> None:

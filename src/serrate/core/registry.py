@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import update_wrapper
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from serrate.core import writing
 from serrate.core.calling import guarded
@@ -52,8 +52,8 @@ def composite(**options: Any) -> Callable[[F], F]:
     """Define an operator in terms of others. Its gradients and its shape rule come from them."""
 
     def define(function: F) -> F:
-        register(Operator(function, "composite", function, **{"out": False, **options}))
-        return function
+        op = register(Operator(function, "composite", function, **{"out": False, **options}))
+        return cast(F, op.function)
 
     return define
 
@@ -81,22 +81,17 @@ O = TypeVar("O", bound=Operator)  # noqa: E741
 def register(op: O) -> O:
     assert op.name not in OPERATORS, f"{op.name} is defined twice"
     OPERATORS[op.name] = op
-    function = op.__call__ if isinstance(op, Primitive) else _with_out(op)
+    function = op.function = op.__call__ if isinstance(op, Primitive) else _with_out(op)
     for name in (op.name, *op.aliases):
         if Api.FUNCTION in op.api:
             FUNCTIONS[name] = function
         if Api.FBGEMM in op.api:
             FBGEMM[name] = function
         if Api.METHOD in op.api:
-            attach(name, function if _method_needs_guard(op) else op.definition)
+            attach(name, function)
         if Api.INPLACE in op.api:
             attach(name + "_", _in_place(op, name + "_"))
     return op
-
-
-def _method_needs_guard(op: Operator) -> bool:
-    """If not, the method is the composite's own function, which saves a frame on each call."""
-    return op.kind != "composite" or op.out or "dim" in op.parameters or len(op.roles) > 1
 
 
 def _by_position(rule: Any) -> Callable[..., Any]:
@@ -132,7 +127,7 @@ def _with_out(op: Operator) -> Callable[..., Any]:
 def _in_place(op: Operator, name: str) -> Callable[..., Any]:
     def copy_result(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         # The derivative may need the old values, which the copy is about to overwrite.
-        result = op.definition(self.clone() if local.mode.grad_enabled else self, *args, **kwargs)
+        result = op.function(self.clone() if local.mode.grad_enabled else self, *args, **kwargs)
         writing.check_target(name, self, Spec(result._shape, result._dtype), result.device, True)
         writing.check_same_shape(name, self, result._shape)
         return self.copy_(result)

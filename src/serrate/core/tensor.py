@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any, NamedTuple
 
-from serrate.core import devices, dtypes, geometry, hooks
+from serrate.core import devices, dtypes, formats, geometry, hooks
 from serrate.core.devices import BACKENDS, CPU, META
 from serrate.core.geometry import Shape, Size, contiguous_strides
 from serrate.core.memory import allocate
@@ -176,9 +176,11 @@ class Tensor(TensorMethods):
         """The bytes in one element."""
         return self._dtype.itemsize
 
-    def is_contiguous(self) -> bool:
-        """Whether the elements lie in row-major order with no gaps."""
-        return geometry.is_contiguous(self._shape, self._strides)
+    def is_contiguous(self, memory_format: formats.memory_format | None = None) -> bool:
+        """Whether the elements lie with no gaps: in row-major order, or else in the format's."""
+        if memory_format is None:
+            return geometry.is_contiguous(self._shape, self._strides)
+        return formats.lies_in(self._shape, self._strides, memory_format)
 
     def is_floating_point(self) -> bool:
         """Whether the dtype is a floating-point one."""
