@@ -1,14 +1,15 @@
 """The form in which every kind of attention reaches its implementations.
 
-Queries, keys and values are `[batch, heads, tokens, width]`. A jagged side has a batch of one, whose
-tokens are cut into rows by offsets. The mask is `[rows, heads, queries, keys]`, where any size may
-be one. Tables are `[heads or 1, entries]`, and times are float64 `[batch, tokens]`.
+Queries, keys and values are `[batch, heads, tokens, width]`. A jagged side has a batch of one,
+whose tokens are cut into rows by offsets. The mask is `[rows, heads, queries, keys]`, where any
+size may be one. Tables are `[heads or 1, entries]`, and times are float64 `[batch, tokens]`.
 """
 
 from typing import Any, NamedTuple
 
 from serrate.core import dtypes
 from serrate.core.geometry import Shape
+from serrate.operators.segments.walking import segment_count
 
 
 class Operands(NamedTuple):
@@ -96,13 +97,9 @@ def check(operands: Operands, guides: Guides, settings: Settings) -> None:
 def _rows(name: str, tokens: Any, offsets: Any) -> int:
     if offsets is None:
         return tokens._shape[0]
-    is_vector = len(offsets._shape) == 1 and offsets._shape[0] > 0
-    if not is_vector or offsets._dtype not in (dtypes.int32, dtypes.int64) or len(tokens) != 1:
-        raise RuntimeError(
-            f"{name}: the offsets are {offsets._dtype} {list(offsets._shape)}; "
-            "pass a vector of int32 or int64 that cuts one run of tokens"
-        )
-    return offsets._shape[0] - 1
+    if tokens._shape[0] != 1:
+        raise RuntimeError(f"{name}: offsets cut a batch of {tokens._shape[0]}; pass one of 1")
+    return segment_count(name, offsets)
 
 
 def _check_mask(name: str, mask: Any, dtype: dtypes.dtype, scores: tuple[Any, ...]) -> None:

@@ -13,7 +13,7 @@ from serrate.operators.pointwise.activations import silu
 from serrate.operators.random import dropout
 
 
-class _Rows:
+class Rows:
     """Pads the tokens of one side, and takes the padding away again."""
 
     def __init__(self, tokens: Tensor, offsets: Tensor | None) -> None:
@@ -43,7 +43,7 @@ def attend(
     """The output and the weights. `kept` says what the dropout keeps, if that is decided."""
     query, key, value = operands[:3]
     dtype, group = query.dtype, query.shape[1] // max(key.shape[1], 1)
-    queries, keys = _Rows(query, guides.query_offsets), _Rows(key, guides.key_offsets)
+    queries, keys = Rows(query, guides.query_offsets), Rows(key, guides.key_offsets)
     query = queries.padded(query.to(dtypes.widened(dtype)))
     key, value = (repeated(keys.padded(each.to(query.dtype)), group) for each in (key, value))
     scores = query @ key.mT * settings.scale
@@ -65,7 +65,7 @@ def repeated(tokens: Tensor, group: int) -> Tensor:
 
 
 def _terms(
-    operands: Operands, guides: Guides, settings: Settings, queries: _Rows, keys: _Rows
+    operands: Operands, guides: Guides, settings: Settings, queries: Rows, keys: Rows
 ) -> list[Tensor]:
     """What is added to the scores, or if it is bool, says which of them count."""
     terms, lengths = [], (len(queries.positions), len(keys.positions))

@@ -11,7 +11,7 @@ from serrate.core.calling import check_tensors
 from serrate.core.operator import Api
 from serrate.core.registry import composite
 from serrate.core.tensor import Tensor
-from serrate.operators.attention import composed
+from serrate.operators.attention import composed, tiled
 from serrate.operators.attention.arguments import (
     Guides,
     Operands,
@@ -19,6 +19,8 @@ from serrate.operators.attention.arguments import (
     check,
     check_mask_shape,
 )
+
+Times = Any  # A tensor or None. Autocast, which goes by annotations, must not round it.
 
 
 class _Choice(threading.local):
@@ -81,8 +83,8 @@ def hstu_attention(
     scale: float = 1.0,
     position_bias: Tensor | None = None,
     time_bias: Tensor | None = None,
-    timestamps: Tensor | None = None,
-    query_timestamps: Tensor | None = None,
+    timestamps: Times = None,
+    query_timestamps: Times = None,
     bucket_width: float = 0.301,
     attn_mask: Tensor | None = None,
     dropout_p: float = 0.0,
@@ -121,6 +123,8 @@ def hstu_attention(
 
 
 def _attend(operands: Operands, guides: Guides, settings: Settings) -> Tensor:
+    if choice.tiled:
+        return tiled.attend(operands, guides, settings)
     check(operands, guides, settings)
     return composed.attend(operands, guides, settings)[0]
 

@@ -1,0 +1,226 @@
+"""Attention as an operator, on the tiled kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from serrate.autograd import grad as gradients_of
+from serrate.core import dtypes
+from serrate.core.memory import allocate
+from serrate.core.mode import local
+from serrate.core.operator import Api
+from serrate.core.registry import structured
+from serrate.core.tensor import Spec, Tensor
+from serrate.operators.attention import backward, composed, decoding, forward
+from serrate.operators.attention.arguments import Guides, Operands, Settings, check, kept_scale
+from serrate.operators.attention.planning import plan
+from serrate.operators.attention.scores import Terms
+from serrate.operators.attention.tiles import panel_width
+from serrate.operators.creation import arange
+from serrate.operators.elementwise import copy_into
+from serrate.operators.random import randint
+from serrate.operators.reductions.folding import compute_type
+
+Listed = Sequence[Tensor | None]
+_SEEDS = 1 << 62
+_NOTHING = (0,)  # The shape of a gradient that is not wanted.
+
+
+def attend(operands: Operands, guides: Guides, settings: Settings) -> Tensor:
+    """The output. It is stored token by token if the query is, so joining its heads is free."""
+    query = operands.query
+    if settings.dropout:
+        guides = guides._replace(seed=randint(_SEEDS, (1,), device=query.device))
+    by_token = query._strides[1] < query._strides[2]
+    return _by_head(attention_forward(operands, guides, settings, by_token).output, by_token)
+
+
+def _by_head(tokens: Tensor, by_token: bool) -> Tensor:
+    return tokens.transpose(1, 2) if by_token else tokens
+
+
+def _stored(shape: tuple[int, ...], by_token: bool) -> tuple[int, ...]:
+    return (shape[0], shape[2], shape[1], shape[3]) if by_token else shape
+
+
+def _results(operands: Operands, by_token: bool, settings: Settings) -> tuple[Spec, Spec]:
+    query, value = operands.query, operands.value
+    output = _stored((*query._shape[:3], value._shape[3]), by_token)
+    statistics = (*query._shape[:3], 0 if settings.max_length else 2)
+    return Spec(output, query._dtype), Spec(statistics, dtypes.widened(query._dtype))
+
+
+@structured(api=Api.INTERNAL, outputs=("output", "statistics"))
+def attention_forward(
+    operands: Listed, guides: Listed, settings: Settings, by_token: bool
+) -> tuple[Spec, Spec]:
+    """The output, and what softmax needs of each query to compute its weights again."""
+    named = Operands(*operands)
+    check(named, Guides(*guides), settings)
+    return _results(named, by_token, settings)
+
+
+@attention_forward.implementation
+def _(
+    out: np.ndarray,
+    statistics: np.ndarray,
+    listed: Any,
+    listed_guides: Any,
+    settings: Settings,
+    by_token: bool,
+) -> None:
+    operands, guides = Operands(*listed), Guides(*listed_guides)
+    tasks, bounds, work, _ = plan(operands, guides, settings, backward=False)
+    query, rows = operands.query, _rows(operands, guides)
+    compute, out = compute_type(query.dtype), out.swapaxes(1, 2) if by_token else out
+    arguments = out, statistics, *map(_adjacent, operands[:3]), tasks, bounds, work
+    terms = _terms(operands, guides, settings, statistics.dtype)
+    is_plain = not settings.max_length and guides.seed is None
+    if is_plain and len(query) * query.shape[2] <= decoding.MOST_QUERIES * rows:
+        decoding.kernel(compute)(*arguments, *terms)
+    else:
+        forward.kernel(compute, not settings.max_length)(*arguments, settings.max_length, *terms)
+
+
+def _rows(operands: Operands, guides: Guides) -> int:
+    offsets = guides.query_offsets
+    return operands.query.shape[0] if offsets is None else offsets.shape[0] - 1
+
+
+def _adjacent(tokens: np.ndarray) -> np.ndarray:
+    """With each token's features next to one another."""
+    if tokens.strides[-1] == tokens.itemsize or tokens.shape[-1] <= 1:
+        return tokens
+    copy = allocate(tokens.shape, tokens.dtype)
+    copy_into(copy, tokens)
+    return copy
+
+
+def _terms(operands: Operands, guides: Guides, settings: Settings, wide: np.dtype) -> Terms:
+    query, key, _, mask, by_distance, by_time = operands
+    if mask is not None:
+        queries = query.shape[2] if mask.shape[2] == 1 else mask.shape[2]
+        keys = key.shape[2] if mask.shape[3] == 1 else mask.shape[3]
+        mask = np.broadcast_to(mask, (_rows(operands, guides), query.shape[1], queries, keys))
+    if by_distance is not None:
+        margin = panel_width(compute_type(wide))  # For the lanes past a row's end.
+        by_distance = np.pad(by_distance[:, ::-1].astype(wide), ((0, 0), (margin, margin)))
+    return Terms(
+        settings.scale,
+        settings.causal,
+        mask,
+        by_distance,
+        by_time if by_time is None else np.ascontiguousarray(by_time, wide),
+        guides.query_times,
+        guides.key_times,
+        1 / settings.bucket_width,
+        guides.seed,
+        1 - settings.dropout,
+        kept_scale(settings.dropout),
+    )
+
+
+@structured(api=Api.INTERNAL, outputs=Operands._fields)
+def attention_backward(
+    gradient: Tensor,
+    output: Tensor,
+    statistics: Tensor,
+    operands: Listed,
+    guides: Listed,
+    settings: Settings,
+    by_token: bool,
+    learned: tuple[bool, bool, bool],
+) -> tuple[Spec, ...]:
+    """The gradients of the operands, in float32 or wider. `learned` says which of the last three
+    are wanted. The mask's is not yet summed over the rows and heads."""
+    named, named_guides = Operands(*operands), Guides(*guides)
+    check(named, named_guides, settings)
+    like_output, like_statistics = _results(named, by_token, settings)
+    found = [Spec(each._shape, each._dtype) for each in (gradient, output, statistics)]
+    if found != [like_output, like_output, like_statistics]:
+        raise RuntimeError(
+            f"{settings.name}: the gradient, output and statistics are {found}; "
+            "pass them as the forward pass gave them"
+        )
+    shapes = [_stored(each._shape, by_token) for each in named[:3]]
+    shapes += [each._shape if n else _NOTHING for each, n in zip(named[3:], learned, strict=True)]
+    if learned[0]:
+        queries, keys = named.mask._shape[2:]
+        heads = named.query._shape[1]
+        # A mask that is the same for all keys gets a gradient of zero from softmax, but not SiLU.
+        keys = named.key._shape[2] if keys == 1 else keys
+        shapes[3] = (_rows(named, named_guides), heads, queries, keys)
+    return tuple(Spec(shape, like_statistics.dtype) for shape in shapes)
+
+
+@attention_backward.implementation
+def _(*arrays: Any) -> None:
+    found, (gradient, output, statistics, listed, listed_guides) = arrays[:6], arrays[6:11]
+    settings, by_token, learned = arrays[11:]
+    operands, guides = Operands(*listed), Guides(*listed_guides)
+    tasks, bounds, work, turns = plan(operands, guides, settings, backward=True)
+    terms = _terms(operands, guides, settings, statistics.dtype)
+    mask, by_distance, by_time = None, None, None
+    if learned[0]:
+        mask = found[3]
+        mask.fill(0)
+    if learned[1]:
+        by_distance = np.zeros((len(bounds) - 1, *terms.by_distance.shape))
+    if learned[2]:
+        by_time = np.zeros((len(bounds) - 1, *terms.by_time.shape, backward.BUCKET_COPIES))
+    tokens = [_adjacent(gradient), _adjacent(output), *found[:3]]
+    gradient, output, *sums = [each.swapaxes(1, 2) if by_token else each for each in tokens]
+    given = gradient, output, statistics, *map(_adjacent, operands[:3]), settings.max_length
+    kernel = backward.kernel(compute_type(output.dtype), not settings.max_length)
+    for turn in range(turns):
+        kernel(tasks, bounds, work, *given, turn, *sums, mask, by_distance, by_time, *terms)
+    if by_distance is not None:
+        margin = (by_distance.shape[2] - found[4].shape[1]) // 2
+        found[4][...] = by_distance.sum(0)[:, margin:-margin][:, ::-1]
+    if by_time is not None:
+        found[5][...] = by_time.sum((0, 3))
+
+
+def _gradients(
+    grad: Tensor,
+    output: Tensor,
+    statistics: Tensor,
+    operands: Any,
+    guides: Any,
+    settings: Settings,
+    by_token: bool,
+) -> list[Tensor | None]:
+    if local.mode.grad_enabled:
+        return _differentiable(_by_head(grad, by_token), operands, Guides(*guides), settings)
+    learned = tuple(each is not None and each.requires_grad for each in operands[3:])
+    found = attention_backward(
+        grad, output, statistics, operands, guides, settings, by_token, learned
+    )
+    terms = [each if wanted else None for each, wanted in zip(found[3:], learned, strict=True)]
+    return [*(_by_head(each, by_token) for each in found[:3]), *terms]
+
+
+def _differentiable(grad: Tensor, operands: Any, guides: Guides, settings: Settings) -> Any:
+    """The backward kernel has no derivative. While gradients are on, operators stand in for it."""
+    # As views, operands that are one tensor get a gradient each.
+    named = Operands(*(each if each is None else each.view(each.shape) for each in operands))
+    kept = None if guides.seed is None else _kept(named, guides, settings)
+    output = composed.attend(named, guides, settings, kept)[0]
+    learned = [each for each in named if each is not None and each.requires_grad]
+    found = iter(gradients_of(output, learned, grad, create_graph=True))
+    return [next(found) if each is not None and each.requires_grad else None for each in named]
+
+
+def _kept(operands: Operands, guides: Guides, settings: Settings) -> Tensor:
+    """Which weights the dropout keeps: the output for equal scores and one-hot values."""
+    query, key = (each.new_zeros(*each.shape[:3], 1, dtype=dtypes.float32) for each in operands[:2])
+    keys = composed.Rows(key, guides.key_offsets)
+    places = arange(len(keys.positions), device=key.device)
+    value = (places.unsqueeze(1) == places).float().expand(_rows(operands, guides), 1, -1, -1)
+    value = keys.unpadded(value).expand(*key.shape[:3], -1)
+    plain = Settings(settings.name, 1.0, False, settings.dropout)
+    return attention_forward(Operands(query, key, value), guides, plain, False).output != 0
+
+
+attention_forward.derivative(operands=_gradients, guides=None)
