@@ -93,6 +93,23 @@ def scaled_erfc(t: Any) -> Any:
     return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
 
 
+def erfinv_of_depth(w: Any) -> tuple[Any, Any]:
+    """The x for which w is -log(1 - x^2), and erfinv(x). Newton's method keeps the far tail."""
+    x = mp.sqrt(-mp.expm1(-w))
+    log_tail = -w - mp.log1p(x)
+    return x, mp.findroot(lambda y: mp.log(mp.erfc(y)) - log_tail, mp.sqrt(w))
+
+
+def erfinv_centre(t: Any) -> Any:
+    x, y = erfinv_of_depth(t + 2.5)
+    return y / x
+
+
+def erfinv_tail(t: Any) -> Any:
+    w = mp.exp(t + 4)
+    return erfinv_of_depth(w)[1] / mp.sqrt(w)
+
+
 MARGIN = mp.mpf("1.002")  # A reduction that rounds can land just outside its interval.
 HALF_LN2 = MARGIN * mp.ln2 / 2
 ATANH_END = MARGIN * (3 - 2 * mp.sqrt(2)) ** 2
@@ -163,6 +180,34 @@ ERFC = Family(
     -mp.one,
     mp.mpf(24) / 32,  # x = 28
 )
+ATAN = Family(
+    "atan(t) = t + t^3 P(t^2)",
+    of_root(lambda t: (mp.atan(t) - t) / t**3),
+    of_root(lambda t: t**3 / mp.atan(t)),
+    mp.zero,
+    MARGIN / 4,
+)
+ERFINV = Family(
+    "erfinv(x) = x P(-log(1 - x^2) - 2.5)", erfinv_centre, lambda t: 1, mp.mpf(-2.5), mp.mpf(2.5)
+)
+ERFINV_TAIL = Family(
+    "erfinv(x) = sqrt(w) P(log(w) - 4), w = -log(1 - x^2)",
+    erfinv_tail,
+    lambda t: 1,
+    mp.log(5) - 4,
+    mp.log(746) - 4,
+)
+LGAMMA = Family(
+    "lgamma(2 + z) = z P(z)", lambda z: mp.loggamma(2 + z) / z, lambda z: 2, -mp.one / 2, mp.one / 2
+)
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5)
+DIGAMMA = Family(
+    "digamma(x) = (x - root) P(x - 1.5) / x",
+    lambda z: mp.digamma(z + 1.5) * (z + 1.5) / (z + 1.5 - DIGAMMA_ROOT),
+    lambda z: 1,
+    -mp.one / 2,
+    mp.one / 2,
+)
 
 # The name, the family, how many coefficients, and how many bits each has.
 POLYNOMIALS = [
@@ -185,6 +230,12 @@ POLYNOMIALS = [
     ("ERFC_ROOT_64", ERFC_ROOT._replace(high=mp.mpf(5)), 22, DOUBLE),
     ("ERFC_32", ERFC._replace(high=mp.mpf(7) / 15), 12, DOUBLE),  # x = 11
     ("ERFC_64", ERFC, 24, DOUBLE),
+    ("ATAN_32", ATAN, 5, SINGLE),
+    ("ATAN_64", ATAN, 12, DOUBLE),
+    ("ERFINV", ERFINV, 12, DOUBLE),
+    ("ERFINV_TAIL", ERFINV_TAIL, 12, DOUBLE),
+    ("LGAMMA", LGAMMA, 18, DOUBLE),
+    ("DIGAMMA", DIGAMMA, 17, DOUBLE),
 ]
 
 # The name, the meaning, the value, and the bits in each of the parts that add up to it.
@@ -201,8 +252,11 @@ SUMS = [
     ("TWO_THIRDS", "2 / 3", mp.mpf(2) / 3, (DOUBLE, DOUBLE)),
     ("HALF_PI", "pi / 2", mp.pi / 2, (DOUBLE, DOUBLE)),
     ("HALF_PI_PARTS", "pi / 2", mp.pi / 2, (33, 33, 33, DOUBLE)),
+    ("HALF_PI_32", "pi / 2", mp.pi / 2, (SINGLE, SINGLE)),
+    ("DIGAMMA_ROOT", "The positive zero of digamma", DIGAMMA_ROOT, (DOUBLE, DOUBLE)),
 ]
 TWO_OVER_PI_WORDS = 20
+BERNOULLI_NUMBERS = 12
 
 
 def split(value: Any, widths: Sequence[int]) -> list[Any]:
@@ -233,6 +287,8 @@ def sections() -> Iterator[str]:
     for name, meaning, value, widths in SUMS:
         comment = f"{meaning}, as a sum of parts with {', '.join(map(str, widths))} bits"
         yield table(name, comment, split(value, widths))
+    bernoulli = [mp.bernoulli(2 * k) for k in range(1, BERNOULLI_NUMBERS + 1)]
+    yield table("BERNOULLI", "The Bernoulli numbers B2, B4, B6 and so on", bernoulli)
     yield table("TWO_OVER_PI", "2 / pi in base 2^64, from its whole part on", two_over_pi())
 
 

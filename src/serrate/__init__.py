@@ -40,6 +40,13 @@ from serrate.core.dtypes import (
 )
 from serrate.core.dtypes import boolean as bool
 from serrate.core.exchange import from_dlpack, from_numpy
+from serrate.core.formats import (
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    memory_format,
+    preserve_format,
+)
 from serrate.core.generator import (
     Generator,
     default_generator,
@@ -56,7 +63,6 @@ from serrate.core.settings import set_default_dtype, set_num_threads
 from serrate.core.tensor import Tensor, is_tensor, jagged, layout, sparse_coo, strided
 from serrate.core.user_kernel import kernel
 from serrate.lang.runtime.pool import get_num_threads
-from serrate.operators.conversion import contiguous_format, memory_format, preserve_format
 from serrate.operators.legacy import (
     BFloat16Tensor,
     BoolTensor,
@@ -98,6 +104,8 @@ __all__ = [
     "can_cast",
     "cdouble",
     "cfloat",
+    "channels_last",
+    "channels_last_3d",
     "complex64",
     "complex128",
     "contiguous_format",
@@ -162,8 +170,10 @@ __all__ = [
 
 # Loaded when they are first asked for, which keeps importing quick: packages of their own,
 _PACKAGES = [
+    "special",
     "ao",
     "fft",
+    "linalg",
 ]
 # and single names, with the module that holds each.
 _ELSEWHERE = {

@@ -32,7 +32,7 @@ def erfc(x: Any) -> Any:
     return type_of(x)(2.0 - tail if x < 0.0 else tail)
 
 
-def _excess(x: Any, coefficients: tuple[float, ...]) -> Any:
+def erfc_excess(x: Any, coefficients: tuple[float, ...]) -> Any:
     """`(1 + 2 x) exp(x^2) erfc(x) - 1`, which stays between 0 and 0.3."""
     # This form of (x - 4) / (x + 4) rounds less near zero, where the polynomial is steepest.
     return polynomial(fma(2.0, x / (x + 4.0), -1.0), coefficients)
@@ -41,12 +41,12 @@ def _excess(x: Any, coefficients: tuple[float, ...]) -> Any:
 def _erfc_single(size: Any) -> Any:
     """Works in float64, where the square of a float32 is exact."""
     x = float64(at_most(size, 11.0))
-    return exp_nonpositive(-x * x) * (1.0 + _excess(x, tables.ERFC_32)) / fma(2.0, x, 1.0)
+    return exp_nonpositive(-x * x) * (1.0 + erfc_excess(x, tables.ERFC_32)) / fma(2.0, x, 1.0)
 
 
 def _erfc_double(size: Any) -> Any:
     x = at_most(size, 28.0)
-    excess = _excess(x, tables.ERFC_64)
+    excess = erfc_excess(x, tables.ERFC_64)
     divisor, lost = two_sum(1.0, 2.0 * x)
     head, rest = halves(x)
     # Dividing by 1 + lost / divisor is the same as taking that little from the exponent.

@@ -5,4 +5,7 @@ from serrate.operators.pointwise import (  # noqa: F401
     arithmetic,
     comparisons,
     functions,
+    logarithms,
+    parts,
+    trigonometry,
 )

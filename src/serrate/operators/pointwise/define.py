@@ -46,13 +46,13 @@ def pointwise(
 
 
 def pointwise_expression(
-    takes: Takes, api: Api = Api.ALL, **options: Any
+    takes: Takes, api: Api = Api.ALL, gives: Gives = "same", **options: Any
 ) -> Callable[[Formula], Primitive]:
     """The same for a NumPy expression, where the kernel language has no exact way to say it."""
 
     def define(expression: Formula) -> Primitive:
         def rule(*args: Any) -> Spec:
-            return _describe(op, args, takes, "same")
+            return _describe(op, args, takes, gives)
 
         def promoted(*operands: Any) -> Any:
             common = dtypes.widened(promote(operands))._numpy
