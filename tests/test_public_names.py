@@ -15,7 +15,7 @@ MODULES = [
         f"serrate.{name}"
         for name in ("autograd", "cuda", "fft", "lang", "nested", "optim", "random")
     ),
-    *(f"serrate.nn{name}" for name in ("", ".functional", ".init", ".utils")),
+    *(f"serrate.nn{name}" for name in ("", ".attention", ".functional", ".init", ".utils")),
     *(f"serrate.{name}" for name in ("rec", "rec.quant", "tables")),
     *(f"serrate.ao.{name}" for name in ("quantization", "nn.quantized.dynamic")),
 ]

@@ -1,16 +1,30 @@
 """The ready-made modules, by family."""
 
-from serrate.nn.layers import activations, basic, dicts, embeddings, lists, losses, padding
+from serrate.nn.layers import (
+    activations,
+    attention,
+    basic,
+    dicts,
+    embeddings,
+    lists,
+    losses,
+    padding,
+    transformer,
+)
 from serrate.nn.layers.activations import *
+from serrate.nn.layers.attention import *
 from serrate.nn.layers.basic import *
 from serrate.nn.layers.dicts import *
 from serrate.nn.layers.embeddings import *
 from serrate.nn.layers.lists import *
 from serrate.nn.layers.losses import *
 from serrate.nn.layers.padding import *
+from serrate.nn.layers.transformer import *
 
 __all__: list[str] = []
 __all__ += activations.__all__
+__all__ += attention.__all__
+__all__ += transformer.__all__
 __all__ += basic.__all__
 __all__ += padding.__all__
 __all__ += dicts.__all__
