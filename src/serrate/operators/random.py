@@ -20,7 +20,7 @@ from serrate.core.registry import Primitive, composite, structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.operators import draws
 from serrate.operators.conversion import memory_format, preserve_format
-from serrate.operators.creation import Device, DType, allocated, blank, blank_like, sizes
+from serrate.operators.creation import Device, DType, Layout, allocated, blank, blank_like, sizes
 from serrate.operators.draws import Key
 from serrate.operators.pointwise.arithmetic import zero_gradient
 from serrate.operators.pointwise.define import pointwise
@@ -28,7 +28,7 @@ from serrate.operators.pointwise.define import pointwise
 Source = Generator | None
 
 
-def _fill(api: Api) -> Callable[[Callable[..., Any]], Primitive]:
+def filling(api: Api) -> Callable[[Callable[..., Any]], Primitive]:
     """Define an operator that replaces its first argument's values with draws."""
 
     def define(rule: Callable[..., Any]) -> Primitive:
@@ -39,7 +39,7 @@ def _fill(api: Api) -> Callable[[Callable[..., Any]], Primitive]:
     return define
 
 
-def _floats(name: str, input: Tensor) -> Spec:
+def floats_like(name: str, input: Tensor) -> Spec:
     if not input._dtype._is_inexact:
         raise NotImplementedError(
             f"{name}: it takes a floating-point dtype, but got {input._dtype}; use randint"
@@ -47,7 +47,7 @@ def _floats(name: str, input: Tensor) -> Spec:
     return Spec(input._shape, input._dtype)
 
 
-def _check_number(name: str, what: str, number: Any, least: float, most: float) -> None:
+def check_number(name: str, what: str, number: Any, least: float, most: float) -> None:
     if not isinstance(number, NUMBERS):
         raise TypeError(f"{name}: `{what}` must be a number, but got {type(number).__name__}")
     if not least <= float(number) <= most:
@@ -62,12 +62,12 @@ def _plain(number: Any) -> Any:
 # Uniform, normal and exponential
 
 
-@_fill(Api.INPLACE)
+@filling(Api.INPLACE)
 def uniform(input: Tensor, from_: Number = 0, to: Number = 1, *, generator: Source = None) -> Spec:
     """Draws that are spread evenly from `from_` up to but not including `to`."""
-    spec, most = _floats("uniform", input), _LARGEST.get(input._dtype.to_real(), 0)
-    _check_number("uniform", "from_", from_, -most, most)
-    _check_number("uniform", "to", to, from_, min(most, float(from_) + most))
+    spec, most = floats_like("uniform", input), _LARGEST.get(input._dtype.to_real(), 0)
+    check_number("uniform", "from_", from_, -most, most)
+    check_number("uniform", "to", to, from_, min(most, float(from_) + most))
     return spec
 
 
@@ -92,13 +92,13 @@ def _inside(dtype: np.dtype, low: float, high: float) -> tuple[float, float]:
     return (float(least), float(most)) if least <= most else (float(nearest[0]),) * 2
 
 
-@_fill(Api.INTERNAL)
+@filling(Api.INTERNAL)
 def gaussian(input: Tensor, mean: Number = 0, std: Number = 1, *, generator: Source = None) -> Spec:
     """Draws from a normal distribution."""
     if not isinstance(mean, NUMBERS):
         raise TypeError(f"normal: `mean` must be a number, but got {type(mean).__name__}")
-    _check_number("normal", "std", std, 0, math.inf)
-    return _floats("normal", input)
+    check_number("normal", "std", std, 0, math.inf)
+    return floats_like("normal", input)
 
 
 @gaussian.implementation
@@ -113,11 +113,11 @@ def normal_(input: Tensor, mean: Any = 0, std: Any = 1, *, generator: Source = N
     return gaussian.inplace(input, _plain(mean), _plain(std), generator=generator)
 
 
-@_fill(Api.INPLACE)
+@filling(Api.INPLACE)
 def exponential(input: Tensor, lambd: Number = 1, *, generator: Source = None) -> Spec:
     """Draws from the exponential distribution with rate `lambd`. None is zero."""
-    _check_number("exponential", "lambd", lambd, math.ulp(0), math.inf)
-    return _floats("exponential", input)
+    check_number("exponential", "lambd", lambd, math.ulp(0), math.inf)
+    return floats_like("exponential", input)
 
 
 @exponential.implementation
@@ -132,7 +132,7 @@ def _factories(name: str, summary: str, op: Primitive) -> Any:
 
     def make(name: str, spec: Spec, generator: Source, requires_grad: bool) -> Tensor:
         result = allocated(spec)
-        _floats(name, result)
+        floats_like(name, result)
         return op.inplace(result, generator=generator).requires_grad_(requires_grad)
 
     def fresh(
@@ -140,10 +140,12 @@ def _factories(name: str, summary: str, op: Primitive) -> Any:
         size: Any = None,
         generator: Source = None,
         dtype: DType = None,
+        layout: Layout = None,
         device: Device = None,
+        pin_memory: bool = False,
         requires_grad: bool = False,
     ) -> Tensor:
-        spec = blank(name, sizes(name, args, size), dtype, device)
+        spec = blank(name, sizes(name, args, size), dtype, device, layout, pin_memory)
         return make(name, spec, generator, requires_grad)
 
     def like(
@@ -151,11 +153,13 @@ def _factories(name: str, summary: str, op: Primitive) -> Any:
         *,
         generator: Source = None,
         dtype: DType = None,
+        layout: Layout = None,
         device: Device = None,
+        pin_memory: bool = False,
         requires_grad: bool = False,
         memory_format: memory_format = preserve_format,
     ) -> Tensor:
-        spec = blank_like(f"{name}_like", input, dtype, device, memory_format)
+        spec = blank_like(f"{name}_like", input, dtype, device, memory_format, layout, pin_memory)
         return make(f"{name}_like", spec, generator, requires_grad)
 
     for function, full_name, whose in ((fresh, name, ""), (like, f"{name}_like", _LIKE)):
@@ -173,7 +177,7 @@ randn = _factories("randn", "Draws from the standard normal distribution", gauss
 # Integers
 
 
-@_fill(Api.INTERNAL)
+@filling(Api.INTERNAL)
 def integers(input: Tensor, low: int, high: int, *, generator: Source = None) -> Spec:
     """Whole numbers from `low` up to but not including `high`, all equally likely."""
     least, most = _whole_limits(input._dtype)
@@ -231,7 +235,9 @@ def randint(
     *,
     generator: Source = None,
     dtype: DType = None,
+    layout: Layout = None,
     device: Device = None,
+    pin_memory: bool = False,
     requires_grad: bool = False,
 ) -> Tensor:
     """Integers from `low` up to but not including `high`. `randint(high, size)` starts at zero."""
@@ -239,7 +245,7 @@ def randint(
     if len(given) < 2 or not isinstance(given[-1], tuple | list):
         raise TypeError("randint: give the size as a tuple, as in randint(0, 10, (2, 3))")
     low, high, size = [0, *given][-3:]
-    result = allocated(blank("randint", size, dtype or dtypes.int64, device))
+    result = allocated(blank("randint", size, dtype or dtypes.int64, device, layout, pin_memory))
     return _fill_integers("randint", result, low, high, generator).requires_grad_(requires_grad)
 
 
@@ -251,7 +257,9 @@ def randint_like(
     *,
     generator: Source = None,
     dtype: DType = None,
+    layout: Layout = None,
     device: Device = None,
+    pin_memory: bool = False,
     requires_grad: bool = False,
     memory_format: memory_format = preserve_format,
 ) -> Tensor:
@@ -260,7 +268,9 @@ def randint_like(
     One bound is `high`.
     """
     low, high = (0, low) if high is None else (low, high)
-    result = allocated(blank_like("randint_like", input, dtype, device, memory_format))
+    result = allocated(
+        blank_like("randint_like", input, dtype, device, memory_format, layout, pin_memory)
+    )
     _fill_integers("randint_like", result, low, high, generator)
     return result.requires_grad_(requires_grad)
 
@@ -276,7 +286,9 @@ def normal(
     *,
     generator: Source = None,
     dtype: DType = None,
+    layout: Layout = None,
     device: Device = None,
+    pin_memory: bool = False,
     requires_grad: bool = False,
 ) -> Tensor:
     """Draws from normal distributions. Give tensors, which are broadcast, or numbers and a size.
@@ -284,12 +296,12 @@ def normal(
     The gradient for a tensor is zero.
     """
     if isinstance(mean, Tensor) or isinstance(std, Tensor):
-        if size is not None or dtype or device or requires_grad:
+        if size is not None or dtype or layout or device or pin_memory or requires_grad:
             raise TypeError("normal: tensors decide the result's size and kind; pass only them")
         return gaussians(mean, std, generator)
     if size is None:
         raise TypeError("normal: `mean` and `std` are numbers; pass a `size` too")
-    result = allocated(blank("normal", size, dtype, device))
+    result = allocated(blank("normal", size, dtype, device, layout, pin_memory))
     return normal_(result, mean, std, generator=generator).requires_grad_(requires_grad)
 
 
@@ -297,14 +309,14 @@ def normal(
 def gaussians(mean: Operand, std: Operand, generator: Source) -> Spec:
     """A draw from each of many normal distributions."""
     if not isinstance(std, Tensor):
-        _check_number("normal", "std", std, 0, math.inf)
-    specs = [_floats("normal", each) for each in (mean, std) if isinstance(each, Tensor)]
+        check_number("normal", "std", std, 0, math.inf)
+    specs = [floats_like("normal", each) for each in (mean, std) if isinstance(each, Tensor)]
     return Spec(geometry.broadcast("normal", specs[0].shape, specs[-1].shape), specs[0].dtype)
 
 
 @gaussians.implementation
 def _(out: np.ndarray, mean: Any, std: Any, key: Key) -> None:
-    _check_elements("normal", "std", std, math.inf)
+    check_elements("normal", "std", std, math.inf)
     mean, std = (each if isinstance(each, np.ndarray) else float(each) for each in (mean, std))
     sampler = draws.NORMAL64 if out.itemsize == 8 else draws.NORMAL
     draws.fill(out, key, sampler, draws.scaled, mean, std)
@@ -313,7 +325,7 @@ def _(out: np.ndarray, mean: Any, std: Any, key: Key) -> None:
 gaussians.derivative(mean=zero_gradient, std=zero_gradient)
 
 
-def _check_elements(name: str, what: str, values: Any, most: float) -> None:
+def check_elements(name: str, what: str, values: Any, most: float) -> None:
     if not isinstance(values, np.ndarray):
         return
     with np.errstate(invalid="ignore"):
@@ -326,12 +338,12 @@ def _check_elements(name: str, what: str, values: Any, most: float) -> None:
         )
 
 
-@_fill(Api.INTERNAL)
+@filling(Api.INTERNAL)
 def trials(input: Tensor, p: Operand, *, generator: Source = None) -> Spec:
     """One with probability `p`, and otherwise zero."""
     if not isinstance(p, Tensor):
-        _check_number("bernoulli", "p", p, 0, 1)
-    elif geometry.broadcast("bernoulli", _floats("bernoulli", p).shape, input._shape) != (
+        check_number("bernoulli", "p", p, 0, 1)
+    elif geometry.broadcast("bernoulli", floats_like("bernoulli", p).shape, input._shape) != (
         input._shape
     ):
         raise RuntimeError(
@@ -343,7 +355,7 @@ def trials(input: Tensor, p: Operand, *, generator: Source = None) -> Spec:
 
 @trials.implementation
 def _(out: np.ndarray, input: np.ndarray, p: Any, key: Key) -> None:
-    _check_elements("bernoulli", "p", p, 1)
+    check_elements("bernoulli", "p", p, 1)
     draws.fill(out, key, draws.WORD, draws.trial, p if isinstance(p, np.ndarray) else float(p))
 
 
@@ -371,11 +383,13 @@ def randperm(
     *,
     generator: Source = None,
     dtype: DType = dtypes.int64,
+    layout: Layout = None,
     device: Device = None,
+    pin_memory: bool = False,
     requires_grad: bool = False,
 ) -> Tensor:
     """The integers below `n`, in random order."""
-    spec = blank("randperm", (n,), dtype or dtypes.int64, device)
+    spec = blank("randperm", (n,), dtype or dtypes.int64, device, layout, pin_memory)
     return permutation(spec, generator).requires_grad_(requires_grad)
 
 
@@ -429,7 +443,7 @@ def _(out: np.ndarray, input: np.ndarray, num_samples: int, replacement: bool, k
 # Dropout
 
 
-@composite(api=Api.INTERNAL)
+@composite(api=Api.INTERNAL, name="functional_dropout")
 def dropout(
     input: Tensor,
     p: float = 0.5,

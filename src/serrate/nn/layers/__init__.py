@@ -4,21 +4,29 @@ from serrate.nn.layers import (
     activations,
     attention,
     basic,
+    classifiers,
     dicts,
+    dropouts,
     embeddings,
     lists,
     losses,
     padding,
+    pairs,
+    resampling,
     transformer,
 )
 from serrate.nn.layers.activations import *
 from serrate.nn.layers.attention import *
 from serrate.nn.layers.basic import *
+from serrate.nn.layers.classifiers import *
 from serrate.nn.layers.dicts import *
+from serrate.nn.layers.dropouts import *
 from serrate.nn.layers.embeddings import *
 from serrate.nn.layers.lists import *
 from serrate.nn.layers.losses import *
 from serrate.nn.layers.padding import *
+from serrate.nn.layers.pairs import *
+from serrate.nn.layers.resampling import *
 from serrate.nn.layers.transformer import *
 
 __all__: list[str] = []
@@ -26,6 +34,10 @@ __all__ += activations.__all__
 __all__ += attention.__all__
 __all__ += transformer.__all__
 __all__ += basic.__all__
+__all__ += resampling.__all__
+__all__ += pairs.__all__
+__all__ += dropouts.__all__
+__all__ += classifiers.__all__
 __all__ += padding.__all__
 __all__ += dicts.__all__
 __all__ += embeddings.__all__

@@ -7,20 +7,34 @@ from serrate.nn import functional, init
 from serrate.nn.layers.layer import Layer
 
 __all__ = [
+    "CELU",
     "ELU",
     "GELU",
+    "GLU",
+    "SELU",
+    "Hardshrink",
+    "Hardsigmoid",
+    "Hardswish",
     "Hardtanh",
     "LeakyReLU",
     "LogSigmoid",
     "LogSoftmax",
+    "Mish",
     "PReLU",
+    "RReLU",
     "ReLU",
     "ReLU6",
     "SiLU",
     "Sigmoid",
     "Softmax",
+    "Softmax2d",
+    "Softmin",
     "Softplus",
+    "Softshrink",
+    "Softsign",
     "Tanh",
+    "Tanhshrink",
+    "Threshold",
 ]
 
 
@@ -46,6 +60,64 @@ class SiLU(_MayOverwrite):
         return functional.silu(input, self.inplace)
 
 
+class Mish(_MayOverwrite):
+    """Multiplies each value by the hyperbolic tangent of its softplus."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.mish(input, self.inplace)
+
+
+class SELU(_MayOverwrite):
+    """`ELU`, scaled so that a standard normal input keeps its mean and variance."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.selu(input, self.inplace)
+
+
+class Hardsigmoid(_MayOverwrite):
+    """A straight line from 0 at -3 to 1 at 3, and flat beyond."""
+
+    _shown = ()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.hardsigmoid(input, self.inplace)
+
+
+class Hardswish(_MayOverwrite):
+    """Multiplies each value by its `Hardsigmoid`."""
+
+    _shown = ()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.hardswish(input, self.inplace)
+
+
+class Threshold(_MayOverwrite):
+    """Puts `value` in place of all that is not above the threshold."""
+
+    _shown = ("threshold", "value", "inplace")
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.threshold, self.value = threshold, value
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.threshold(input, self.threshold, self.value, self.inplace)
+
+
+class RReLU(_MayOverwrite):
+    """`LeakyReLU` with slopes between two bounds: drawn in training, and otherwise the middle."""
+
+    _shown = ("lower", "upper", "inplace")
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.lower, self.upper = lower, upper
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
 class LeakyReLU(_MayOverwrite):
     """Multiplies negative values by a slope."""
 
@@ -59,17 +131,26 @@ class LeakyReLU(_MayOverwrite):
         return functional.leaky_relu(input, self.negative_slope, self.inplace)
 
 
-class ELU(_MayOverwrite):
-    """Replaces negative values with `alpha * (exp(input) - 1)`."""
-
+class _Exponential(_MayOverwrite):
     _shown = ("alpha", "inplace")
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
         self.alpha = alpha
 
+
+class ELU(_Exponential):
+    """Replaces negative values with `alpha * (exp(input) - 1)`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return functional.elu(input, self.alpha, self.inplace)
+
+
+class CELU(_Exponential):
+    """Replaces negative values with `alpha * (exp(input / alpha) - 1)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.celu(input, self.alpha, self.inplace)
 
 
 class Hardtanh(_MayOverwrite):
@@ -167,6 +248,53 @@ class Tanh(_Fixed):
         return input.tanh()
 
 
+class Softsign(_Fixed):
+    """`input / (1 + abs(input))`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.softsign(input)
+
+
+class Tanhshrink(_Fixed):
+    """`input - tanh(input)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.tanhshrink(input)
+
+
+class Softmax2d(_Fixed):
+    """`Softmax` over the channels of [N, C, H, W] or [C, H, W]."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in (3, 4):
+            raise ValueError(
+                f"Softmax2d: the shape is {list(input.shape)}; pass [N, C, H, W] or [C, H, W]"
+            )
+        return input.softmax(-3)
+
+
+class _Shrink(Layer):
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__(lambd=lambd)
+
+    def extra_repr(self) -> str:
+        return str(self.lambd)
+
+
+class Hardshrink(_Shrink):
+    """Zeroes the values that are within `lambd` of zero."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.hardshrink(input, self.lambd)
+
+
+class Softshrink(_Shrink):
+    """Moves each value towards zero by `lambd`, but not past it."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.softshrink(input, self.lambd)
+
+
 class _AlongDimension(Layer):
     _shown = ("dim",)
 
@@ -186,3 +314,20 @@ class LogSoftmax(_AlongDimension):
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.log_softmax(input, self.dim, _stacklevel=5)
+
+
+class Softmin(_AlongDimension):
+    """`Softmax` of the negated input: the lowest score gets the most."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.softmin(input, self.dim, _stacklevel=5)
+
+
+class GLU(_AlongDimension):
+    """Multiplies the first half along `dim` by the sigmoid of the second."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__(dim)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.glu(input, self.dim)

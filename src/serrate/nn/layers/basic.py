@@ -1,4 +1,4 @@
-"""Reshaping, linear maps, normalisation and dropout."""
+"""Reshaping and linear maps, and layer normalisation."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -6,9 +6,10 @@ from typing import Any
 
 from serrate.core.tensor import Tensor
 from serrate.nn import functional, init
+from serrate.nn.layers.dropouts import Dropout  # noqa: F401  # Pickles look for it here.
 from serrate.nn.layers.layer import Layer
 
-__all__ = ["Dropout", "Flatten", "Identity", "LayerNorm", "Linear", "Unflatten"]
+__all__ = ["Flatten", "Identity", "LayerNorm", "Linear", "Unflatten"]
 
 
 class Identity(Layer):
@@ -48,7 +49,24 @@ class Unflatten(Layer):
         return input.unflatten(self.dim, self.unflattened_size)
 
 
-class Linear(Layer):
+class WeightedSum(Layer):
+    """A layer with a weight of [outputs, inputs, ...], and perhaps a bias for each output."""
+
+    def _make_weights(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: Any) -> None:
+        self._reserve("weight", shape, device, dtype)
+        self._reserve("bias", shape[:1], device, dtype, wanted=bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the weight and the bias uniformly, within `1 / sqrt(inputs)` of zero."""
+        inputs = self.weight.shape[1]
+        reach = inputs**-0.5 if inputs else 0.0
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                init.uniform_(parameter, -reach, reach)
+
+
+class Linear(WeightedSum):
     """`input @ weight.T + bias`, over the input's last dimension."""
 
     _shown = ("in_features", "out_features", "bias")
@@ -62,17 +80,7 @@ class Linear(Layer):
         dtype: Any = None,
     ) -> None:
         super().__init__(in_features=in_features, out_features=out_features)
-        self._reserve("weight", (out_features, in_features), device, dtype)
-        self._reserve("bias", (out_features,), device, dtype, wanted=bias)
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        """Draw the weight and the bias uniformly, within `1 / sqrt(in_features)` of zero."""
-        inputs = self.weight.shape[1]
-        reach = inputs**-0.5 if inputs else 0.0
-        for parameter in (self.weight, self.bias):
-            if parameter is not None:
-                init.uniform_(parameter, -reach, reach)
+        self._make_weights((out_features, in_features), bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.linear(input, self.weight, self.bias)
@@ -110,17 +118,3 @@ class LayerNorm(Layer):
 
     def extra_repr(self) -> str:
         return f"{self.normalized_shape}, {super().extra_repr()}"
-
-
-class Dropout(Layer):
-    """While training, zeroes each element with probability `p` and scales the rest up to match."""
-
-    _shown = ("p", "inplace")
-
-    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        if not 0 <= p <= 1:
-            raise ValueError(f"Dropout: `p` is {p}; pass a probability, from 0 to 1")
-        super().__init__(p=p, inplace=inplace)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.dropout(input, self.p, self.training, self.inplace)

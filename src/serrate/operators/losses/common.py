@@ -14,9 +14,12 @@ loss = composite(api=Api.INTERNAL, autocast="float32")
 
 
 def chosen_reduction(
-    name: str, reduction: str, size_average: Flag = None, reduce: Flag = None
+    name: str, reduction: str, size_average: Flag = None, reduce: Flag = None, also: str = "mean"
 ) -> str:
-    """The reduction that is asked for, by its name or by the two older flags."""
+    """The reduction that is asked for, by its name or by the two older flags.
+
+    `also` names one that only this loss has.
+    """
     if size_average is not None or reduce is not None:
         averaged = "mean" if size_average is None or size_average else "sum"
         reduction = averaged if reduce is None or reduce else "none"
@@ -24,7 +27,7 @@ def chosen_reduction(
             f"{name}: `size_average` and `reduce` are deprecated; pass reduction={reduction!r}",
             stacklevel=3,
         )
-    if reduction not in ("none", "mean", "sum"):
+    if reduction not in ("none", "mean", "sum", also):
         raise ValueError(f"{name}: the reduction is {reduction!r}; pass 'mean', 'sum' or 'none'")
     return reduction
 
@@ -39,11 +42,21 @@ def reduced(losses: Any, reduction: str, dtype: dtypes.dtype, shares: Any = None
     return losses if losses._dtype is dtype else losses.to(dtype)
 
 
-def result_dtype(name: str, *tensors: Tensor) -> dtypes.dtype:
+def _promoted(name: str, tensors: tuple[Tensor, ...]) -> dtypes.dtype:
     for each in tensors:
         if not isinstance(each, Tensor):
             raise TypeError(f"{name}: got a {type(each).__name__}; pass tensors")
-    dtype = promote(tensors)
+    return promote(tensors)
+
+
+def float_dtype(name: str, *tensors: Tensor) -> dtypes.dtype:
+    """For a loss that takes integers too, as the default float."""
+    dtype = _promoted(name, tensors)
+    return dtype if dtype.is_floating_point else dtypes.get_default_dtype()
+
+
+def result_dtype(name: str, *tensors: Tensor) -> dtypes.dtype:
+    dtype = _promoted(name, tensors)
     if not dtype.is_floating_point:
         raise RuntimeError(f"{name}: it takes floats, but got {dtype}; convert with float()")
     return dtype

@@ -11,6 +11,7 @@ from serrate.operators.losses.common import (
     Flag,
     check_same_shape,
     chosen_reduction,
+    float_dtype,
     loss,
     reduced,
     result_dtype,
@@ -132,7 +133,7 @@ def margin_ranking_loss(
     """`max(0, margin - target * (input1 - input2))`: a target of 1 wants `input1` the higher."""
     name = "margin_ranking_loss"
     reduction = chosen_reduction(name, reduction, size_average, reduce)
-    dtype = result_dtype(name, input1, input2, target)
+    dtype = float_dtype(name, input1, input2, target)
     if not input1.ndim == input2.ndim == target.ndim:
         shapes = [list(each._shape) for each in (input1, input2, target)]
         raise RuntimeError(f"{name}: the shapes are {shapes}; give them all as many dimensions")

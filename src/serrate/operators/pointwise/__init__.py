@@ -7,5 +7,6 @@ from serrate.operators.pointwise import (  # noqa: F401
     functions,
     logarithms,
     parts,
+    rectifiers,
     trigonometry,
 )
