@@ -15,6 +15,8 @@ MODULES = [
         f"serrate.{name}"
         for name in ("autograd", "cuda", "fft", "lang", "nested", "optim", "random")
     ),
+    *(f"serrate.{name}" for name in ("accelerator", "backends", "sparse", "testing")),
+    *(f"serrate.backends.{name}" for name in ("cuda", "cudnn", "mkldnn", "mps")),
     *(f"serrate.nn{name}" for name in ("", ".attention", ".functional", ".init", ".utils")),
     *(f"serrate.{name}" for name in ("rec", "rec.quant", "tables")),
     *(f"serrate.ao.{name}" for name in ("quantization", "nn.quantized.dynamic")),

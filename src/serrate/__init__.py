@@ -59,7 +59,20 @@ from serrate.core.generator import (
 from serrate.core.geometry import Size
 from serrate.core.memory import OutOfMemoryError
 from serrate.core.printing import set_printoptions
-from serrate.core.settings import set_default_dtype, set_num_threads
+from serrate.core.settings import (
+    are_deterministic_algorithms_enabled,
+    get_default_device,
+    get_float32_matmul_precision,
+    get_num_interop_threads,
+    is_deterministic_algorithms_warn_only_enabled,
+    set_default_device,
+    set_default_dtype,
+    set_float32_matmul_precision,
+    set_flush_denormal,
+    set_num_interop_threads,
+    set_num_threads,
+    use_deterministic_algorithms,
+)
 from serrate.core.tensor import Tensor, is_tensor, jagged, layout, sparse_coo, strided
 from serrate.core.user_kernel import kernel
 from serrate.lang.runtime.pool import get_num_threads
@@ -74,13 +87,17 @@ from serrate.operators.legacy import (
     IntTensor,
     LongTensor,
     ShortTensor,
+    set_default_tensor_type,
 )
+from serrate.operators.storages import TypedStorage, UntypedStorage, is_storage
+from serrate.operators.variates import standard_gamma as _standard_gamma  # noqa: F401
 from serrate.version import __version__
 
 half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128
 short, int, long = int16, int32, int64
 inf, nan, pi, e = _math.inf, _math.nan, _math.pi, _math.e
+newaxis = None
 
 __all__ = [
     "BFloat16Tensor",
@@ -97,7 +114,10 @@ __all__ = [
     "ShortTensor",
     "Size",
     "Tensor",
+    "TypedStorage",
+    "UntypedStorage",
     "__version__",
+    "are_deterministic_algorithms_enabled",
     "autograd",
     "bfloat16",
     "bool",
@@ -123,7 +143,10 @@ __all__ = [
     "float64",
     "from_dlpack",
     "from_numpy",
+    "get_default_device",
     "get_default_dtype",
+    "get_float32_matmul_precision",
+    "get_num_interop_threads",
     "get_num_threads",
     "get_rng_state",
     "half",
@@ -136,8 +159,10 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "is_deterministic_algorithms_warn_only_enabled",
     "is_grad_enabled",
     "is_inference_mode_enabled",
+    "is_storage",
     "is_tensor",
     "jagged",
     "kernel",
@@ -148,6 +173,7 @@ __all__ = [
     "memory_format",
     "nan",
     "nested",
+    "newaxis",
     "nn",
     "no_grad",
     "ops",
@@ -157,8 +183,13 @@ __all__ = [
     "promote_types",
     "random",
     "seed",
+    "set_default_device",
     "set_default_dtype",
+    "set_default_tensor_type",
+    "set_float32_matmul_precision",
+    "set_flush_denormal",
     "set_grad_enabled",
+    "set_num_interop_threads",
     "set_num_threads",
     "set_printoptions",
     "set_rng_state",
@@ -166,10 +197,16 @@ __all__ = [
     "sparse_coo",
     "strided",
     "uint8",
+    "use_deterministic_algorithms",
 ]
 
 # Loaded when they are first asked for, which keeps importing quick: packages of their own,
 _PACKAGES = [
+    "accelerator",
+    "backends",
+    "return_types",
+    "sparse",
+    "testing",
     "special",
     "ao",
     "fft",

@@ -97,10 +97,8 @@ CPU, META = device("cpu"), device("meta")
 def resolve(given: str | device | None) -> device:
     """The one device that a `device=` argument means."""
     if given is None:
-        if not local.mode.devices:
-            return CPU
         given = local.mode.devices[-1]
-    if given is CPU:
+    if given is None or given is CPU:
         return CPU
     named = device(given)
     current = BACKENDS[named.type].current()

@@ -11,7 +11,8 @@ class Mode:
     def __init__(self) -> None:
         self.grad_enabled = True
         self.inference = False
-        self.devices: list[Any] = []  # From `with device(...)`, innermost last.
+        # The default device, and then those from `with device(...)`, innermost last.
+        self.devices: list[Any] = [None]
         self.autocast: Callable[[Any, tuple[Any, ...]], tuple[Any, ...]] | None = None
         self.recorder: Any = None
         self.intercepted = False  # Either of the last two is on: one check covers both.

@@ -70,6 +70,10 @@ class Tensor(TensorMethods):
         """A tensor arranged like this one, around what is shaped like its carrier."""
         return values
 
+    def _values_of(self, caller: str, other: Any) -> Any:
+        """The carrier of a gradient for this tensor."""
+        return other
+
     def _become(self, other: "Tensor") -> None:
         """Look at the same memory in the same way, with no history."""
         self._point_at(other._storage, other._offset, other._shape, other._strides, other._dtype)

@@ -7,6 +7,10 @@ import numpy as np
 from serrate.core import devices, dtypes, geometry
 from serrate.core.devices import META
 from serrate.core.dtypes import as_dtype, dtype
+from serrate.core.formats import contiguous_format as contiguous_format
+from serrate.core.formats import memory_format as memory_format
+from serrate.core.formats import preserve_format as preserve_format
+from serrate.core.formats import strides_in
 from serrate.core.operator import Api, Operand
 from serrate.core.registry import attach, composite, method, structured
 from serrate.core.tensor import Spec, Tensor
@@ -14,33 +18,11 @@ from serrate.operators.elementwise import Launch, prepare_copy
 from serrate.operators.pointwise.arithmetic import zero_gradient
 
 
-class memory_format:
-    """How a new tensor's elements are to lie in memory."""
-
-    _is_constant = True
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __repr__(self) -> str:
-        return f"serrate.{self._name}"
-
-
-contiguous_format: memory_format = memory_format("contiguous_format")
-preserve_format: memory_format = memory_format("preserve_format")
-
-
 def strides_for(name: str, model: Tensor, format: memory_format) -> geometry.Shape | None:
     """The strides of a new tensor that is like `model`. None means contiguous."""
-    if format not in (contiguous_format, preserve_format):
-        raise TypeError(
-            f"{name}: the memory format is {format!r}; use contiguous_format or preserve_format"
-        )
-    if (
-        format is contiguous_format
-        or model.is_contiguous()
-        or geometry.repeats(model._shape, model._strides)
-    ):
+    if format is not preserve_format:
+        return strides_in(name, model._shape, format)
+    if model.is_contiguous() or geometry.repeats(model._shape, model._strides):
         return None
     return geometry.strides_like(model._shape, model._strides)
 
@@ -124,10 +106,18 @@ def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> T
 
 @composite(api=Api.METHOD)
 def contiguous(input: Tensor, *, memory_format: memory_format = contiguous_format) -> Tensor:
-    """The tensor itself if it is contiguous, and otherwise a contiguous copy."""
-    if memory_format is not contiguous_format:
-        raise RuntimeError(f"contiguous: the memory format is {memory_format!r}; leave it out")
-    return input if input.is_contiguous() else clone(input, memory_format=contiguous_format)
+    """The tensor itself if it is contiguous in that format, and otherwise a copy that is."""
+    if _lies_in(input, memory_format):
+        return input
+    if memory_format is preserve_format:
+        raise RuntimeError("contiguous: preserve_format keeps the gaps; use contiguous_format")
+    return clone(input, memory_format=memory_format)
+
+
+def _lies_in(input: Tensor, format: memory_format) -> bool:
+    if format is contiguous_format:
+        return input.is_contiguous()
+    return input.is_contiguous(memory_format=format)
 
 
 @composite(api=Api.METHOD)
@@ -156,7 +146,7 @@ def to(
     copy = flags[1] if len(flags) > 1 else copy
     dtype = input._dtype if dtype is None else as_dtype("to", dtype)
     device = input.device if device is None else devices.resolve(device)
-    same_layout = memory_format is preserve_format or input.is_contiguous()
+    same_layout = memory_format is preserve_format or _lies_in(input, memory_format)
     if dtype is input._dtype and device is input.device and same_layout and not copy:
         return input
     return convert(input, dtype, device, memory_format)
@@ -169,9 +159,9 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
 
 
 @method
-def cpu(self: Tensor) -> Tensor:
+def cpu(self: Tensor, memory_format: memory_format = preserve_format) -> Tensor:
     """The tensor in the host's memory."""
-    return to(self, devices.CPU)
+    return to(self, devices.CPU, memory_format=memory_format)
 
 
 @method
@@ -189,7 +179,9 @@ def cuda(
 
 
 def _shorthand(target: dtype) -> Any:
-    def call(self: Tensor) -> Tensor:
+    def call(self: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
+        if memory_format is not preserve_format:
+            return to(self, target, memory_format=memory_format)
         return (
             self if self._dtype is target else convert(self, target, self.device, preserve_format)
         )

@@ -9,29 +9,57 @@ import numpy as np
 from serrate.core import devices, dtypes
 from serrate.core.dtypes import Number, as_dtype, check_fits
 from serrate.core.exchange import from_numpy
+from serrate.core.formats import contiguous_format, memory_format, preserve_format, strides_in
 from serrate.core.geometry import as_integer, as_shape
 from serrate.core.operator import Api
 from serrate.core.registry import composite, structured
-from serrate.core.tensor import Spec, Tensor, data_of, uninitialised
+from serrate.core.tensor import Spec, Tensor, data_of, layout, strided, uninitialised
 from serrate.lang import Flat, parallel, row
 from serrate.lang.kernels import trusted_kernel
-from serrate.operators.conversion import memory_format, preserve_format, strides_for
+from serrate.operators.conversion import strides_for
 from serrate.operators.elementwise import Launch, prepare_copy
 
 DType = dtypes.dtype | None
 Device = str | devices.device | None
+Layout = layout | None
 
 
-def blank(name: str, size: Any, dtype: DType, device: Device) -> Spec:
+def check_ordinary(name: str, layout: Layout, pin_memory: bool) -> None:
+    if layout is not None and layout is not strided:
+        raise NotImplementedError(
+            f"{name}: the layout is {layout!r}; make a strided tensor, and convert that"
+        )
+    if pin_memory:
+        raise RuntimeError(f"{name}: memory is pinned for a GPU, and there is none; leave it out")
+
+
+def blank(
+    name: str,
+    size: Any,
+    dtype: DType,
+    device: Device,
+    layout: Layout = None,
+    pin_memory: bool = False,
+) -> Spec:
     """What a factory's common arguments ask for."""
+    if layout is not None or pin_memory:
+        check_ordinary(name, layout, pin_memory)
     dtype = dtypes.get_default_dtype() if dtype is None else as_dtype(name, dtype)
     return Spec(as_shape(name, size), dtype, None, devices.resolve(device))
 
 
 def blank_like(
-    name: str, model: Tensor, dtype: DType, device: Device, format: memory_format
+    name: str,
+    model: Tensor,
+    dtype: DType,
+    device: Device,
+    format: memory_format,
+    layout: Layout = None,
+    pin_memory: bool = False,
 ) -> Spec:
-    spec = blank(name, model._shape, dtype or model._dtype, device or model.device)
+    spec = blank(
+        name, model._shape, dtype or model._dtype, device or model.device, layout, pin_memory
+    )
     return spec._replace(strides=strides_for(name, model, format))
 
 
@@ -51,9 +79,15 @@ def allocated(spec: Spec) -> Tensor:
 
 @composite(api=Api.FUNCTION)
 def tensor(
-    data: Any, *, dtype: DType = None, device: Device = None, requires_grad: bool = False
+    data: Any,
+    *,
+    dtype: DType = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
 ) -> Tensor:
     """A copy of a number, nested lists, an array or a tensor, with no history."""
+    check_ordinary("tensor", None, pin_memory)
     if isinstance(data, Tensor):
         return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
     values, found = _as_array(data)
@@ -115,14 +149,15 @@ def _detached(data: Any) -> Any:
     return [_detached(each) for each in data] if isinstance(data, list | tuple) else data
 
 
+def can_share(array: np.ndarray) -> bool:
+    steps = array.strides
+    return array.dtype.isnative and all(step >= 0 and step % array.itemsize == 0 for step in steps)
+
+
 @composite(api=Api.FUNCTION)
 def as_tensor(data: Any, dtype: DType = None, device: Device = None) -> Tensor:
     """Like `tensor`, but it shares memory and history with its argument where it can."""
-    if (
-        isinstance(data, np.ndarray)
-        and data.dtype.isnative
-        and all(step >= 0 and step % data.itemsize == 0 for step in data.strides)
-    ):
+    if isinstance(data, np.ndarray) and can_share(data):
         data = from_numpy(data)
     return (
         data.to(device, dtype)
@@ -155,31 +190,39 @@ def factories(name: str, summary: str, make: Callable[[Spec], Tensor]) -> Any:
         *args: Any,
         size: Any = None,
         dtype: DType = None,
+        layout: Layout = None,
         device: Device = None,
+        pin_memory: bool = False,
         requires_grad: bool = False,
+        memory_format: memory_format = contiguous_format,
     ) -> Tensor:
-        return make(blank(name, sizes(name, args, size), dtype, device)).requires_grad_(
-            requires_grad
-        )
+        spec = blank(name, sizes(name, args, size), dtype, device, layout, pin_memory)
+        if memory_format is not contiguous_format:
+            spec = spec._replace(strides=strides_in(name, spec.shape, memory_format))
+        return make(spec).requires_grad_(requires_grad)
 
     def like(
         input: Tensor,
         *,
         dtype: DType = None,
+        layout: Layout = None,
         device: Device = None,
+        pin_memory: bool = False,
         requires_grad: bool = False,
         memory_format: memory_format = preserve_format,
     ) -> Tensor:
-        return make(blank_like(f"{name}_like", input, dtype, device, memory_format)).requires_grad_(
-            requires_grad
-        )
+        return make(
+            blank_like(f"{name}_like", input, dtype, device, memory_format, layout, pin_memory)
+        ).requires_grad_(requires_grad)
 
     def new(
         input: Tensor,
         *args: Any,
         size: Any = None,
         dtype: DType = None,
+        layout: Layout = None,
         device: Device = None,
+        pin_memory: bool = False,
         requires_grad: bool = False,
     ) -> Tensor:
         return fresh(
@@ -187,6 +230,8 @@ def factories(name: str, summary: str, make: Callable[[Spec], Tensor]) -> Any:
             size=size,
             dtype=dtype or input._dtype,
             device=device or input.device,
+            layout=layout,
+            pin_memory=pin_memory,
             requires_grad=requires_grad,
         )
 
@@ -212,13 +257,15 @@ def full(
     fill_value: Any,
     *,
     dtype: DType = None,
+    layout: Layout = None,
     device: Device = None,
+    pin_memory: bool = False,
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor with one value everywhere. The dtype follows the value, unless it is given."""
     value = _number(fill_value)
     return filled(
-        blank("full", size, dtype or dtypes.of_number(value), device), value
+        blank("full", size, dtype or dtypes.of_number(value), device, layout, pin_memory), value
     ).requires_grad_(requires_grad)
 
 
@@ -228,13 +275,16 @@ def full_like(
     fill_value: Any,
     *,
     dtype: DType = None,
+    layout: Layout = None,
     device: Device = None,
+    pin_memory: bool = False,
     requires_grad: bool = False,
     memory_format: memory_format = preserve_format,
 ) -> Tensor:
     """A tensor with one value everywhere, shaped like another."""
     return filled(
-        blank_like("full_like", input, dtype, device, memory_format), _number(fill_value)
+        blank_like("full_like", input, dtype, device, memory_format, layout, pin_memory),
+        _number(fill_value),
     ).requires_grad_(requires_grad)
 
 
@@ -245,7 +295,9 @@ def new_full(
     fill_value: Any,
     *,
     dtype: DType = None,
+    layout: Layout = None,
     device: Device = None,
+    pin_memory: bool = False,
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor with one value everywhere, with this one's dtype and device."""
@@ -254,6 +306,8 @@ def new_full(
         fill_value,
         dtype=dtype or input._dtype,
         device=device or input.device,
+        layout=layout,
+        pin_memory=pin_memory,
         requires_grad=requires_grad,
     )
 
@@ -274,6 +328,21 @@ def new_tensor(
         device=device or input.device,
         requires_grad=requires_grad,
     )
+
+
+@composite(api=Api.FUNCTION)
+def scalar_tensor(
+    s: Any,
+    *,
+    dtype: DType = None,
+    layout: Layout = None,
+    device: Device = None,
+    pin_memory: bool = False,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of no dimensions, of the default floating-point dtype unless another is given."""
+    spec = blank("scalar_tensor", (), dtype, device, layout, pin_memory)
+    return filled(spec, _number(s)).requires_grad_(requires_grad)
 
 
 def _number(value: Any) -> Any:
@@ -320,12 +389,14 @@ def arange(
     step: Any = 1,
     *,
     dtype: DType = None,
+    layout: Layout = None,
     device: Device = None,
+    pin_memory: bool = False,
     requires_grad: bool = False,
 ) -> Tensor:
     """The values from `start` up to but not including `end`, `step` apart.
 
-    One argument is `end`.
+    One argument is `end`. For an integer dtype, `start` and `step` lose their fractions.
     """
     bounds = start, end, step = [
         _number(each) for each in ((0, start, step) if end is None else (start, end, step))
@@ -338,7 +409,15 @@ def arange(
         )
     whole = all(isinstance(each, int) for each in bounds)
     count = len(range(start, end, step)) if whole else math.ceil((end - start) / step)
-    spec = blank("arange", count, dtype or (dtypes.int64 if whole else None), device)
+    if not whole and dtype is not None and as_dtype("arange", dtype) in dtypes.INTEGERS:
+        if abs(step) < 1:
+            raise ValueError(f"arange: {dtype} has no steps of {step}; use a floating-point dtype")
+        start, step = int(start), int(step)
+        if dtype is dtypes.int64:  # As in PyTorch, `end` then loses its fraction too.
+            count = len(range(start, int(end), step))
+    spec = blank(
+        "arange", count, dtype or (dtypes.int64 if whole else None), device, layout, pin_memory
+    )
     return progression(spec, start, step, None).requires_grad_(requires_grad)
 
 
@@ -349,23 +428,50 @@ def linspace(
     steps: int,
     *,
     dtype: DType = None,
+    layout: Layout = None,
     device: Device = None,
+    pin_memory: bool = False,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`steps` equally spaced values from `start` to `end`, both included."""
+    """`steps` equally spaced values from `start` to `end`, both included.
+
+    For an integer dtype, the two lose their fractions first.
+    """
     if any(isinstance(_number(each), complex) for each in (start, end)):
         first, last = complex(start), complex(end)
         kind = dtypes.of_number(first) if dtype is None else as_dtype("linspace", dtype)
         check_fits("linspace", first, kind)
-        result = empty(steps, dtype=kind, device=device)
+        result = empty(steps, dtype=kind, layout=layout, device=device, pin_memory=pin_memory)
         result.real = linspace(first.real, last.real, steps, dtype=kind.to_real(), device=device)
         result.imag = linspace(first.imag, last.imag, steps, dtype=kind.to_real(), device=device)
         return result.requires_grad_(requires_grad)
     start, end, steps = float(start), float(end), as_integer("linspace", "`steps`", steps)
-    spec = blank("linspace", steps, dtype, device)
-    return progression(spec, start, (end - start) / max(steps - 1, 1), end).requires_grad_(
-        requires_grad
-    )
+    spec = blank("linspace", steps, dtype, device, layout, pin_memory)
+    if spec.dtype in dtypes.INTEGERS:
+        start, end = float(int(start)), float(int(end))
+    step = (end - start) / max(steps - 1, 1)
+    return progression(spec, start, step, end).requires_grad_(requires_grad)
+
+
+@composite(api=Api.FUNCTION, out=True)
+def logspace(
+    start: Any,
+    end: Any,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType = None,
+    layout: Layout = None,
+    device: Device = None,
+    pin_memory: bool = False,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to each of the powers that `linspace` gives."""
+    spec = blank("logspace", steps, dtype, device, layout, pin_memory)
+    if spec.dtype in dtypes.INTEGERS:
+        start, end = int(start), int(end)
+    powers = linspace(start, end, steps, dtype=dtypes.float64, device=device)
+    return (float(base) ** powers).to(spec.dtype).requires_grad_(requires_grad)
 
 
 @composite(api=Api.FUNCTION, out=True)
@@ -374,10 +480,12 @@ def eye(
     m: int | None = None,
     *,
     dtype: DType = None,
+    layout: Layout = None,
     device: Device = None,
+    pin_memory: bool = False,
     requires_grad: bool = False,
 ) -> Tensor:
     """A matrix with ones on its diagonal and zeros elsewhere."""
-    result = filled(blank("eye", (n, n if m is None else m), dtype, device), 0)
+    result = filled(blank("eye", (n, n if m is None else m), dtype, device, layout, pin_memory), 0)
     result.diagonal().fill_(1)
     return result.requires_grad_(requires_grad)

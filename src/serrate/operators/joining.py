@@ -90,7 +90,7 @@ def hstack(tensors: Tensors) -> Tensor:
     )
 
 
-@composite(api=Api.FUNCTION, out=True)
+@composite(api=Api.FUNCTION, out=True, aliases=("row_stack",))
 def vstack(tensors: Tensors) -> Tensor:
     """The tensors joined along their rows. A vector is one row."""
     return cat([_at_least(2, each) for each in tensors])

@@ -8,6 +8,7 @@ from serrate.core import dtypes
 from serrate.core.devices import CPU
 from serrate.core.geometry import Size
 from serrate.core.registry import attach, method
+from serrate.core.settings import set_default_dtype
 from serrate.core.tensor import Tensor, check_dense, strided
 from serrate.operators.creation import Device, DType, as_tensor, empty
 
@@ -101,3 +102,11 @@ def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
 
 
 attach("type", _type)
+
+
+def set_default_tensor_type(t: Any) -> None:
+    """`set_default_dtype`, given a class such as `DoubleTensor` or its full name."""
+    kind = _named(t) if isinstance(t, str) else t
+    if not isinstance(kind, _Typed):
+        raise TypeError(f"set_default_tensor_type: got {t!r}; use set_default_dtype")
+    set_default_dtype(kind.dtype)

@@ -8,6 +8,7 @@ from typing import Any
 from serrate.autograd.graph import connect
 from serrate.autograd.views import check_rewritable
 from serrate.core import dtypes, geometry, writing
+from serrate.core.formats import contiguous_format, memory_format, strides_in
 from serrate.core.geometry import Dims, Size, as_integer, as_integers, spread, wrap_dim, wrap_dims
 from serrate.core.operator import Api
 from serrate.core.registry import attach, attribute, composite, method
@@ -245,6 +246,8 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 @composite(api=Api.METHOD)
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """Windows of `size` along a dimension, `step` apart, as a new last dimension."""
+    if not input._shape:
+        return unfold(input.view(1), dimension, size, step)[0]
     dim = existing_dim("unfold", input, dimension)
     shape, strides = list(input._shape), list(input._strides)
     if not 0 <= size <= shape[dim] or step < 1:
@@ -281,19 +284,23 @@ for _name, _take in {
     "transpose_": views.transpose,
     "squeeze_": views.squeeze,
     "unsqueeze_": views.unsqueeze,
+    "swapaxes_": views.transpose,
+    "swapdims_": views.transpose,
+    "as_strided_": views.as_strided,
 }.items():
     attach(_name, _in_place(_name, _take))
 
 
 @method
-def resize_(self: Tensor, *sizes: Any) -> Tensor:
-    """Take a new shape, contiguous.
+def resize_(self: Tensor, *sizes: Any, memory_format: memory_format | None = None) -> Tensor:
+    """Take a new shape, contiguous or else in the given format.
 
     The memory is kept, and any more that is needed is uninitialised.
     """
     check_dense("resize_", self)
     shape = geometry.as_shape("resize_", sizes)
-    if shape == self._shape:
+    strides = strides_in("resize_", shape, memory_format or contiguous_format)
+    if shape == self._shape and (memory_format is None or self.is_contiguous(memory_format)):
         return self
     if self.requires_grad:
         raise RuntimeError("resize_: the tensor requires gradients; detach() it, or use reshape()")
@@ -308,8 +315,18 @@ def resize_(self: Tensor, *sizes: Any) -> Tensor:
     writing.resize("resize_", self, shape)
     if self._storage is not storage:
         narrow(view(self, -1), 0, 0, len(kept)).copy_(kept)
+    if strides is not None:
+        self._point_at(self._storage, self._offset, shape, strides, self._dtype)
     writing.count_write(self)
     return self
+
+
+@composite()
+def resize_as_(
+    input: Tensor, the_template: Tensor, *, memory_format: memory_format | None = None
+) -> Tensor:
+    """`resize_` to the shape of another tensor."""
+    return resize_(input, the_template._shape, memory_format=memory_format)
 
 
 @composite(api=Api.FUNCTION)

@@ -20,6 +20,7 @@ from serrate.operators.creation import Device, DType, arange, as_tensor
 from serrate.operators.embedding.gradients import check_entries, group_rows, sum_groups
 from serrate.operators.embedding.grouping import group, sum_into
 from serrate.operators.embedding.lookup import embedding
+from serrate.operators.indexing.patterns import unravel_index
 from serrate.operators.joining import cat, stack
 
 
@@ -113,8 +114,8 @@ class SparseTensor(Tensor):
     def requires_grad(self) -> bool:
         return self._entries.requires_grad
 
-    def is_contiguous(self) -> bool:
-        raise _unsupported("is_contiguous")
+    def is_contiguous(self, memory_format: Any = None) -> bool:
+        raise unsupported("is_contiguous")
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return restore_sparse_v1, (self._places, self._entries, self._shape, self._coalesced)
@@ -133,14 +134,15 @@ class SparseTensor(Tensor):
 
     def _intercept(self, operator: Operator, args: tuple[Any, ...], out: Any, inplace: bool) -> Any:
         layouts = {each._layout for each in operator.tensors(args)}
-        if operator.name not in _RULES or out is not None or layouts - {strided, sparse_coo}:
-            raise _unsupported(operator.name + "_" * inplace + " with `out=`" * (out is not None))
-        return _RULES[operator.name](operator, args, inplace)
+        if operator.name not in RULES or out is not None or layouts - {strided, sparse_coo}:
+            raise unsupported(operator.name + "_" * inplace + " with `out=`" * (out is not None))
+        return RULES[operator.name](operator, args, inplace)
 
 
-def _unsupported(name: str) -> NotImplementedError:
+def unsupported(name: str) -> NotImplementedError:
     return NotImplementedError(
-        f"{name}: a sparse tensor can only be added, negated, scaled by a number and converted; "
+        f"{name}: a sparse tensor can only be added, negated, scaled by a number, summed, "
+        "transposed, multiplied by a dense matrix and converted; "
         "use to_dense(), or coalesce().values()"
     )
 
@@ -155,8 +157,7 @@ def _printed(label: str, tensor: Tensor) -> str:
 def _unflattened(rows: Tensor, sizes: Shape) -> Tensor:
     if len(sizes) < 2:
         return rows.expand(len(sizes), len(rows))
-    steps = geometry.contiguous_strides(sizes)
-    return stack([rows // step % max(size, 1) for step, size in zip(steps, sizes, strict=True)])
+    return stack(unravel_index(rows, [max(size, 1) for size in sizes]))
 
 
 # Arithmetic
@@ -168,7 +169,7 @@ def _scale(op: Operator, args: tuple[Any, ...], inplace: bool) -> Tensor:
     sparse, before, after = args[position], args[:position], args[position + 1 :]
     has_shape = any(isinstance(each, Tensor) and each._shape for each in (*before, *after))
     if not isinstance(sparse, SparseTensor) or has_shape:
-        raise _unsupported(op.name + "_" * inplace)
+        raise unsupported(op.name + "_" * inplace)
     values = dispatch(op, (*before, sparse._entries, *after), None, inplace)
     return sparse if inplace else sparse._with(values)
 
@@ -185,7 +186,7 @@ def _convert(op: Operator, args: tuple[Any, ...], inplace: bool) -> Tensor:
 def _add(op: Operator, args: tuple[Any, ...], inplace: bool) -> Tensor:
     (input, other, alpha), name = args, op.name + "_" * inplace
     if not isinstance(input, Tensor) or not isinstance(other, Tensor):
-        raise _unsupported(f"{name} of a number")
+        raise unsupported(f"{name} of a number")
     if input._shape != other._shape:
         raise RuntimeError(
             f"{name}: the shapes are {list(input._shape)} and {list(other._shape)}; "
@@ -224,7 +225,7 @@ def _scaled(tensor: Tensor, factor: Number) -> Tensor:
     return tensor if factor == 1 else tensor * factor
 
 
-_RULES: dict[str, Callable[[Operator, tuple[Any, ...], bool], Tensor]] = {
+RULES: dict[str, Callable[[Operator, tuple[Any, ...], bool], Tensor]] = {
     **dict.fromkeys(("mul", "true_divide", "neg"), _scale),
     **dict.fromkeys(("add", "sub"), _add),
     "convert": _convert,

@@ -14,6 +14,10 @@ from tests.peers.database.carrying import Carrier, Result, flatten, result_of, s
 from tests.peers.database.entries import trials
 
 LACKING, RAISES, WRONG = "lacking", "raises", "WRONG"
+# PyTorch's gradient contradicts its own results, so differences of those results judge ours.
+# In `as_strided_scatter` it passes a gradient to the input's elements that were overwritten.
+BY_DIFFERENCES = {"as_strided_scatter"}
+STEP = 2**-20
 
 
 class Failure(NamedTuple):
@@ -65,6 +69,23 @@ class Call:
         pairs = zip(inputs, found, strict=True)
         return [framework.zeros_like(each) if grad is None else grad for each, grad in pairs]
 
+    def differences(self):
+        """The gradients, from how the one result changes when each element is nudged."""
+
+        def total():
+            output = self.function(*self.args, **self.kwargs)
+            return (output * weights_for(torch, output, 0)).sum().item()
+
+        found = []
+        for tensor in (each.detach() for each in self.inputs if each.requires_grad):
+            slopes = np.zeros(tensor.shape)
+            for at in np.ndindex(slopes.shape):
+                before = total()
+                tensor[at] += STEP
+                slopes[at] = (total() - before) / STEP
+            found.append(Result("float32", slopes))
+        return found
+
     def comparable(self, results):
         if self.gradients or self.entry.name not in RULES:
             return results
@@ -96,6 +117,8 @@ def check_sample(entry, sample, dtype, gradients):
         exact = calls[1].run()
     except Exception:  # There is no such thing in float64.
         exact, calls[1] = theirs, calls[0]
+    if gradients and entry.name in BY_DIFFERENCES:
+        theirs = exact = calls[1].differences()
     calls.insert(0, Call(entry, sample, gradients, serrate))
     calls[0].followed = calls[1].followed
     results = [calls[0].run(), theirs, exact]

@@ -16,7 +16,7 @@ from serrate.operators.conversion import copy
 from serrate.operators.indexing.forms import Update, as_scalar, updating
 from serrate.operators.indexing.kernels import combine_at, gather_located, scatter_into
 from serrate.operators.indexing.places import Blocks, check_index_dtype, check_same_dtype, locate
-from serrate.operators.indexing.slices import lookup
+from serrate.operators.indexing.slices import check_source, lookup, one_dim
 from serrate.operators.pointwise.arithmetic import choose
 from serrate.operators.views import sliced
 
@@ -361,15 +361,47 @@ def scatter_reduce(
     if reduce not in _REDUCTIONS:
         raise RuntimeError(f"{caller}: `reduce` is {reduce!r}; use one of {', '.join(_REDUCTIONS)}")
     src = _trimmed(caller, input, index, src)
+    return _reduction(_Groups(dim, index, caller), input, src, reduce, bool(include_self))
+
+
+@updating(out=True, along="dim")
+def index_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Update:
+    """With each slice of `source` reduced into the slice that its index names.
+
+    `reduce` is "prod", "mean", "amax" or "amin"; `index_add` sums. Without `include_self`, the
+    input's slice stays only where nothing arrives.
+    """
+    caller, known = "index_reduce", _REDUCTIONS[1:]
+    if reduce not in known:
+        raise RuntimeError(f"{caller}: `reduce` is {reduce!r}; use one of {', '.join(known)}")
+    dim, index = one_dim(caller, input, dim, index)
+    check_source(caller, input, dim, index, source)
+    source = source if source.ndim else source.view(1)
+    index = index.view(len(index), *[1] * (source.ndim - dim - 1)).expand(source._shape)
+    return _reduction(_Groups(dim, index, caller), input, source, reduce, bool(include_self))
+
+
+def _reduction(
+    groups: _Groups, input: Tensor, src: Tensor, reduce: str, include_self: bool
+) -> Update:
     if reduce == "mean":
-        return copy, input, _mean(_Groups(dim, index, caller), input, src, include_self)
-    return _distributor(reduce), input, dim, index, src, reduce, bool(include_self), caller
+        return copy, input, _mean(groups, input, src, include_self)
+    place = groups.dim, groups.index
+    return _distributor(reduce), input, *place, src, reduce, include_self, groups.caller
 
 
 def _mean(groups: _Groups, input: Tensor, src: Tensor, include_self: bool) -> Tensor:
     if input._dtype is dtypes.boolean:
-        raise NotImplementedError("scatter_reduce: bools have no mean; convert them with float()")
-    check_same_dtype("scatter_reduce", input, src)
+        raise NotImplementedError(f"{groups.caller}: bools have no mean; convert them with float()")
+    check_same_dtype(groups.caller, input, src)
     wide = dtypes.widened(input._dtype) if input._dtype._is_inexact else dtypes.int64
     total = groups.reduce(input.to(wide), src.to(wide), "sum", include_self)
     ones = input.new_ones(input._shape, dtype=dtypes.int64)

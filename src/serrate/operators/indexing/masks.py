@@ -13,7 +13,7 @@ from serrate.core.registry import composite, structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.operators.conversion import contiguous_format
 from serrate.operators.indexing.places import check_index_dtype
-from serrate.operators.indexing.slices import lookup
+from serrate.operators.indexing.slices import assign, lookup
 from serrate.operators.views import existing_dim
 
 
@@ -49,14 +49,42 @@ def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: bool = False)
 
 
 @composite(out=True)
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `argwhere`. If there are too few, the rest hold `fill_value`."""
+    shape = geometry.as_shape("nonzero_static", (size, input.ndim))
+    positions = input.new_full(shape, fill_value, dtype=dtypes.int64)
+    if not input.is_meta:
+        found = argwhere(input)[:size]
+        positions[: len(found)] = found
+    return positions
+
+
+def _masked(caller: str, input: Tensor, mask: Tensor) -> tuple[Tensor, tuple[Tensor]]:
+    """The input broadcast with the mask, and the row-major positions where that is true."""
+    check_tensors(caller, input=input, mask=mask)
+    if mask._dtype is not dtypes.boolean:
+        raise RuntimeError(f"{caller}: the mask is {mask._dtype}; convert it with bool()")
+    shape = geometry.broadcast(caller, input._shape, mask._shape)
+    return input.expand(shape), nonzero(mask.expand(shape).flatten(), as_tuple=True)
+
+
+@composite(out=True)
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where the mask is true. The two are broadcast together."""
-    check_tensors("masked_select", input=input, mask=mask)
-    if mask._dtype is not dtypes.boolean:
-        raise RuntimeError(f"masked_select: the mask is {mask._dtype}; convert it with bool()")
-    shape = geometry.broadcast("masked_select", input._shape, mask._shape)
-    positions = nonzero(mask.expand(shape).flatten(), as_tuple=True)
-    return lookup(input.expand(shape).flatten(), 0, positions, "masked_select")
+    input, positions = _masked("masked_select", input, mask)
+    return lookup(input.flatten(), 0, positions, "masked_select")
+
+
+@composite(api=Api.ALL)
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """With the elements of `source`, one after another, where the mask is true."""
+    input, positions = _masked("masked_scatter", input, mask)
+    if source.numel() < (count := len(positions[0])):
+        raise RuntimeError(
+            f"masked_scatter: the source has {source.numel()} elements; pass at least {count}"
+        )
+    values = source.flatten()[:count]
+    return assign(input.flatten(), 0, positions, values, None, "masked_scatter").view(input._shape)
 
 
 @structured(api=Api.INTERNAL, dynamic=True)

@@ -13,7 +13,7 @@ from serrate.core.operator import Api
 from serrate.core.registry import composite, structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.operators.conversion import contiguous_format
-from serrate.operators.creation import Device, arange, blank
+from serrate.operators.creation import Device, Layout, arange, blank, check_ordinary
 from serrate.operators.elementwise import copy_into
 from serrate.operators.indexing.elements import distribute
 from serrate.operators.indexing.places import check_index_dtype
@@ -92,17 +92,31 @@ def _(caller: str, height: int, width: int, offset: int, *_: Any) -> Any:
 
 @composite(api=Api.FUNCTION)
 def tril_indices(
-    row: int, col: int, offset: int = 0, *, dtype: dtypes.dtype | None = None, device: Device = None
+    row: int,
+    col: int,
+    offset: int = 0,
+    *,
+    dtype: dtypes.dtype | None = None,
+    layout: Layout = None,
+    device: Device = None,
 ) -> Tensor:
     """The rows, and below them the columns, of the elements that `tril` keeps."""
+    check_ordinary("tril_indices", layout, False)
     return triangle_positions("tril_indices", row, col, offset, dtype or dtypes.int64, device)
 
 
 @composite(api=Api.FUNCTION)
 def triu_indices(
-    row: int, col: int, offset: int = 0, *, dtype: dtypes.dtype | None = None, device: Device = None
+    row: int,
+    col: int,
+    offset: int = 0,
+    *,
+    dtype: dtypes.dtype | None = None,
+    layout: Layout = None,
+    device: Device = None,
 ) -> Tensor:
     """The rows, and below them the columns, of the elements that `triu` keeps."""
+    check_ordinary("triu_indices", layout, False)
     return triangle_positions("triu_indices", row, col, offset, dtype or dtypes.int64, device)
 
 
@@ -118,6 +132,57 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     matrix = input.new_zeros(side, side)
     matrix.diagonal(diagonal).copy_(input)
     return matrix
+
+
+@composite()
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices of zeros, each with a vector from the last dimension on a diagonal."""
+    side = input.size(-1) + abs(as_integer("diag_embed", "the offset", offset))
+    shape = list(input._shape[:-1])
+    for dim in sorted(geometry.wrap_dims("diag_embed", (dim1, dim2), input.ndim + 1)):
+        shape.insert(dim, side)
+    matrices = input.new_zeros(shape)
+    matrices.diagonal(offset, dim1, dim2).copy_(input)
+    return matrices
+
+
+@composite()
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """A square matrix of zeros, with all the elements on a diagonal."""
+    return diag_embed(input.reshape(input.numel()), offset)
+
+
+@composite(api=Api.METHOD)
+def fill_diagonal_(input: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
+    """Set the elements whose indices are all equal.
+
+    With `wrap`, the diagonal of a tall matrix skips a row when it ends, and starts again.
+    """
+    shape = input._shape
+    if len(shape) < 2 or (len(shape) > 2 and len(set(shape)) > 1):
+        raise RuntimeError(
+            f"fill_diagonal_: the shape is {list(shape)}; pass a matrix, or sizes that are equal"
+        )
+    for top in range(0, shape[0], shape[1] + 1) if wrap else (0,):
+        diagonal = input[top:]
+        while diagonal.ndim > 1:
+            diagonal = diagonal.diagonal()
+        diagonal.fill_(fill_value)
+    return input
+
+
+@composite(api=Api.FUNCTION)
+def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """Row-major positions in a shape, as an index for each dimension. They wrap around its end."""
+    sizes = as_integers("unravel_index", "a size", shape)
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"unravel_index: the shape is {list(sizes)}; pass sizes of 0 or more")
+    if indices._dtype not in dtypes.INTEGERS:
+        raise TypeError(
+            f"unravel_index: the indices are {indices._dtype}; convert them with long()"
+        )
+    steps = geometry.contiguous_strides(sizes)
+    return tuple(indices.long() // step % size for step, size in zip(steps, sizes, strict=True))
 
 
 @composite(api=Api.INTERNAL)
@@ -181,3 +246,10 @@ def _unpadded(grad: Tensor, widths: Sequence[int]) -> Tensor:
 
 
 pad.derivative(input=lambda grad, pad: _unpadded(grad, pad))
+_constant_pad = pad
+
+
+@composite(api=Api.FUNCTION)
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
+    """With a border of one value. The widths are in pairs, from the last dimension backwards."""
+    return _constant_pad(input, pad, value)

@@ -18,7 +18,7 @@ from serrate.lang.kernels import trusted_kernel
 from serrate.operators.elementwise import copy_into
 
 # The callers whose negative indices count from the end. The others refuse them.
-WRAPPING = frozenset({"index", "index_put", "index_fill", "take", "take_along_dim"})
+WRAPPING = frozenset({"index", "index_put", "index_fill", "put", "take", "take_along_dim"})
 _PIECE = 4096
 _INT64 = np.dtype(np.int64)
 

@@ -156,7 +156,7 @@ lookup.derivative(
 assign.derivative(input=_input_gradient, values=_values_gradient)
 
 
-def _one_dim(caller: str, input: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor]:
+def one_dim(caller: str, input: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor]:
     """The dimension counted from the front, and the index as a vector."""
     check_tensors(caller, input=input, index=index)
     if len(index._shape) > 1:
@@ -164,7 +164,7 @@ def _one_dim(caller: str, input: Tensor, dim: int, index: Tensor) -> tuple[int, 
     return wrap_dim(caller, dim, len(input._shape)), index if index._shape else index.view(1)
 
 
-def _check_source(caller: str, input: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
+def check_source(caller: str, input: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
     check_tensors(caller, source=source)
     wanted = (*input._shape[:dim], *index._shape, *input._shape[dim + 1 :])
     if (source._shape or (1,)) != wanted:
@@ -177,7 +177,7 @@ def _check_source(caller: str, input: Tensor, dim: int, index: Tensor, source: T
 @composite(out=True, along="dim")
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """A copy of the slices along a dimension that a vector of indices names."""
-    dim, index = _one_dim("index_select", input, dim, index)
+    dim, index = one_dim("index_select", input, dim, index)
     if not input._shape:
         if index._shape != (1,):
             raise IndexingError(f"index_select: got {len(index)} indices for a scalar; pass one")
@@ -192,14 +192,26 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     return lookup(input.reshape(prod(input._shape)), 0, (index,), "take")
 
 
+@composite(api=Api.ALL, out=True)
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """With the elements of `source` where `take` would read, or with them added there."""
+    check_tensors("put", input=input, index=index, source=source)
+    if index.numel() != source.numel():
+        raise IndexingError(
+            f"put: got {index.numel()} indices and {source.numel()} values; pass one for each"
+        )
+    flat, values = input.reshape(input.numel()), source.reshape(index._shape)
+    return assign(flat, 0, (index,), values, 1 if accumulate else None, "put").view(input._shape)
+
+
 @updating(out=True, along="dim")
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Update:
     """With `alpha` times each slice of `source` added to the slice that its index names, in
     order."""
-    dim, index = _one_dim("index_add", input, dim, index)
-    _check_source("index_add", input, dim, index, source)
+    dim, index = one_dim("index_add", input, dim, index)
+    check_source("index_add", input, dim, index, source)
     if type(alpha) is not int or alpha != 1:
         dtypes.check_fits("index_add", alpha, input._dtype)
         alpha = (bool, int, float, complex)[input._dtype._category](alpha)
@@ -209,15 +221,15 @@ def index_add(
 @updating(out=True, along="dim")
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Update:
     """With each slice of `source` in place of the slice that its index names. The last one wins."""
-    dim, index = _one_dim("index_copy", input, dim, index)
-    _check_source("index_copy", input, dim, index, source)
+    dim, index = one_dim("index_copy", input, dim, index)
+    check_source("index_copy", input, dim, index, source)
     return assign, input, dim, (index,), source, None, "index_copy"
 
 
 @updating(along="dim")
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Update:
     """With one value throughout the slices that the indices name."""
-    dim, index = _one_dim("index_fill", input, dim, index)
+    dim, index = one_dim("index_fill", input, dim, index)
     filler = as_scalar("index_fill", input, value)
     if filler.requires_grad and not index.is_meta:
         # A slice that is named twice must count once in the value's gradient.
