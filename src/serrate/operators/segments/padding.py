@@ -27,10 +27,8 @@ from serrate.operators.segments.walking import (
     check_size,
     check_values,
     clamped,
-    copy_lines,
     each_element,
     each_stretch,
-    fill_lines,
     launch,
     limited,
     merged,
@@ -79,26 +77,40 @@ def pad_segments(
         )
     for length in max_lengths:
         check_size(caller, "a maximum length", length)
-    dtypes.check_fits(caller, padding, values._dtype)
+    if not (values._dtype.is_floating_point and isinstance(padding, float)):
+        dtypes.check_fits(caller, padding, values._dtype)
     shape = (batch, *max_lengths, *values._shape[1:])
     geometry.check_shape(caller, shape)
     return Spec(shape, values._dtype)
 
 
 @pad_segments.implementation
-def _pad(out: Any, values: Any, levels: Arrays, lengths: Any, padding: Any, caller: str) -> None:
+def _(out: Any, values: Any, levels: Arrays, lengths: Any, padding: Any, caller: str) -> None:
+    with np.errstate(over="ignore"):  # A mask of -1e9 is -inf in float16.
+        filler = np.array(padding).astype(out.dtype)
+    for part, source, fill in real_parts(out, values, filler):
+        pad_into(as_bits(part), None, as_bits(source), levels, as_bits(fill).item(), caller)
+
+
+def pad_into(
+    out: np.ndarray,
+    addend: np.ndarray | None,
+    values: np.ndarray,
+    levels: Arrays,
+    padding: int,
+    caller: str,
+) -> None:
+    """The padded values, plus a dense array if there is one."""
     segments = None
     if len(levels) > 1:
         slots = allocate(out.shape[: len(levels)], np.dtype(np.int64))
-        _pad(slots, np.arange(len(levels[-1]) - 1), levels[:-1], None, _NOWHERE, caller)
+        pad_into(slots, None, np.arange(len(levels[-1]) - 1), levels[:-1], _NOWHERE, caller)
         segments = slots.reshape(-1)
-    dense, values = _as_slots(out, len(levels)), as_matrix(values)
-    _, length, width = dense.shape
-    filler = np.array(padding).astype(out.dtype)
-    for part, source, fill in real_parts(dense, values, filler):
-        arrays = merged(width, as_bits(part), as_bits(source))
-        sizes = len(values), length, width, piece_size(width)
-        launch(caller, _pad_slots, *arrays, levels[-1], segments, as_bits(fill).item(), *sizes)
+    denses = [_as_slots(each, len(levels)) for each in (out, addend) if each is not None]
+    _, length, width = denses[0].shape
+    sizes = len(values), length, width, piece_size(width)
+    arrays = merged(width, as_matrix(values), *denses)
+    launch(caller, _pad_slots, levels[-1], segments, padding, *sizes, *arrays)
 
 
 def _as_slots(dense: np.ndarray, levels: int) -> np.ndarray:
@@ -108,8 +120,6 @@ def _as_slots(dense: np.ndarray, levels: int) -> np.ndarray:
 
 @trusted_kernel
 def _pad_slots(
-    out: Any,
-    values: Any,
     offsets: Any,
     segments: Any,
     padding: int,
@@ -117,18 +127,32 @@ def _pad_slots(
     length: int,
     width: int,
     size: int,
+    values: Any,
+    out: Any,
+    *addends: Any,
 ) -> None:
+    def store(slot: Any, low: Any, high: Any, read: Any) -> None:
+        def one(at: Any) -> None:
+            value = read(at)
+            for addend in addends:
+                value += addend[slot][*at(low)]
+            out[slot][*at(low)] = value
+
+        each_element(values, high - low, width, one)
+
+    def do_slot(slot: Any, low: Any, high: Any) -> None:
+        segment = slot if segments is None else segments[slot]
+        start, stop = bounds(offsets, segment, total) if segment >= 0 else (int64(0), int64(0))
+        filled = max(min(stop - start, high), low)
+        store(slot, low, filled, lambda at: values[*at(start + low)])
+        store(slot, filled, high, lambda at: out.dtype.compute(padding))
+
     check_offsets(offsets, total)
     lines = len(out) * length * (width > 0)
     for piece in parallel((lines + size - 1) // size, work=lines * width + 8 * len(out)):
         begin, end = piece * size, min((piece + 1) * size, lines)
         for slot in range(begin // length, (end - 1) // length + 1):
-            segment = slot if segments is None else segments[slot]
-            start, stop = bounds(offsets, segment, total) if segment >= 0 else (int64(0), int64(0))
-            low, high = max(begin - slot * length, 0), min(end - slot * length, length)
-            filled = max(min(stop - start, high), low)
-            copy_lines(out[slot], low, values, start + low, filled - low, width)
-            fill_lines(out[slot], filled, high, width, padding)
+            do_slot(slot, max(begin - slot * length, 0), min(end - slot * length, length))
 
 
 @structured(api=Api.INTERNAL, out=False)
