@@ -19,9 +19,11 @@ SUITES = (
     "training",
     "dlrm",
     "matmul",
+    "jagged",
     "quantize",
     "int8",
     "elementwise",
+    "sorting",
     "overhead",
 )
 SETTINGS = ("default", "tuned")

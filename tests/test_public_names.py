@@ -10,6 +10,7 @@ import serrate
 
 PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = [
+    *(f"serrate.{name}" for name in ("masked", "signal", "signal.windows", "special")),
     "serrate",
     *(
         f"serrate.{name}"

@@ -202,6 +202,8 @@ __all__ = [
 
 # Loaded when they are first asked for, which keeps importing quick: packages of their own,
 _PACKAGES = [
+    "masked",
+    "signal",
     "accelerator",
     "backends",
     "return_types",

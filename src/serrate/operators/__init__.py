@@ -48,4 +48,5 @@ from serrate.operators import (  # noqa: F401
     updates,
     variates,
     views,
+    windows,
 )

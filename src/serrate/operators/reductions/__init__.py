@@ -1,3 +1,3 @@
 """Operators that fold dimensions away, or scan along them."""
 
-from serrate.operators.reductions import extremes, scans, statistics, totals  # noqa: F401
+from serrate.operators.reductions import calculus, extremes, scans, statistics, summaries, totals  # noqa: F401

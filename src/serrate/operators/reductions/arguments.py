@@ -3,10 +3,19 @@
 from functools import lru_cache
 from math import prod
 from operator import index
+from typing import Any
 
 from serrate.core.dtypes import dtype
 from serrate.core.geometry import Dims, Shape, as_integers, wrap_dims
+from serrate.core.registry import OPERATORS
 from serrate.core.tensor import Tensor
+
+PAIR = ("values", "indices")
+
+
+def named(name: str, *results: Any) -> Any:
+    """A composite's results, in the named tuple that its `outputs` describe."""
+    return OPERATORS[name].results_type(*results)
 
 
 def axes_of(dim: Dims, rank: int, name: str = "reduction") -> Shape:

@@ -47,6 +47,11 @@ def converted(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return copy
 
 
+def contiguous(array: np.ndarray) -> np.ndarray:
+    """The array itself, or a copy if it has gaps or another order."""
+    return array if array.flags.c_contiguous else converted(array, array.dtype)
+
+
 def folded(
     fold: Fold, compute: Type, input: np.ndarray, axes: Shape, other: Any = None
 ) -> np.ndarray:

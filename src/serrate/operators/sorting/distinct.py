@@ -1,0 +1,83 @@
+"""Distinct values."""
+
+from typing import Any
+
+import numpy as np
+
+from serrate.core import dtypes
+from serrate.core.geometry import Shape, wrap_dim
+from serrate.core.operator import Api
+from serrate.core.registry import composite, structured
+from serrate.core.tensor import Spec, Tensor
+
+
+@structured(api=Api.INTERNAL, outputs=("values", "inverse", "counts"), dynamic=True)
+def distinct(
+    input: Tensor, dim: int | None, with_inverse: bool, runs: bool
+) -> tuple[Spec, Spec, Spec]:
+    """All of `unique`'s results, or with `runs` those of `unique_consecutive`.
+
+    The inverse, which is costly, is empty unless it is wanted.
+    """
+    values: Shape = (-1,)
+    if dim is not None:
+        if not input._shape:
+            raise IndexError(f"unique: a scalar has no dimension {dim}; leave out `dim`")
+        dim = wrap_dim("unique", dim, input.ndim)
+        values = (*input._shape[:dim], -1, *input._shape[dim + 1 :])
+    inverse = input._shape if dim is None else (input._shape[dim],)
+    return (
+        Spec(values, input._dtype),
+        Spec(inverse if with_inverse else (0,), dtypes.int64),
+        Spec((-1,), dtypes.int64),
+    )
+
+
+def _runs(input: np.ndarray, dim: int | None, with_inverse: bool) -> Any:
+    items = input.reshape(-1) if dim is None else input.swapaxes(0, dim)
+    is_new = np.ones(len(items), bool)
+    is_new[1:] = (items[1:] != items[:-1]).any(tuple(range(1, items.ndim)))
+    starts = np.flatnonzero(is_new)
+    inverse = (is_new.cumsum() - 1).reshape(input.shape if dim is None else -1)
+    counts = np.diff(starts, append=len(items))
+    return input.take(starts, dim), inverse if with_inverse else starts[:0], counts
+
+
+@distinct.expression
+def _(input: np.ndarray, dim: Any, with_inverse: bool, runs: bool) -> Any:
+    if runs:
+        return _runs(input, dim, with_inverse)
+    options: dict[str, Any] = {"return_counts": True, "equal_nan": False, "axis": dim}
+    if not with_inverse:
+        values, counts = np.unique(input, **options)
+        return values, np.empty(0, np.int64), counts
+    values, inverse, counts = np.unique(input, return_inverse=True, **options)
+    return values, inverse.reshape(input.shape if dim is None else -1), counts
+
+
+def _wanted(results: Any, return_inverse: bool, return_counts: bool) -> Any:
+    values, inverse, counts = results
+    extras = [inverse] * bool(return_inverse) + [counts] * bool(return_counts)
+    return (values, *extras) if extras else values
+
+
+@composite()
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct values, or slices along `dim`; on request, each element's index among them, and
+    their counts. They come in order, which `sorted=True` demands and `sorted=False` allows."""
+    return _wanted(distinct(input, dim, return_inverse, False), return_inverse, return_counts)
+
+
+@composite()
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """One of each run of equal values, or slices along `dim`; on request, each element's run, and
+    the runs' lengths."""
+    return _wanted(distinct(input, dim, return_inverse, True), return_inverse, return_counts)

@@ -1,0 +1,102 @@
+"""Looking for values among others."""
+
+from typing import Any
+
+import numpy as np
+
+from serrate.core import dtypes
+from serrate.core.operator import Api, Operand
+from serrate.core.registry import composite, structured
+from serrate.core.tensor import Spec, Tensor
+from serrate.operators.pointwise.define import promote
+
+
+@structured(api=Api.FUNCTION)
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Operand,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Spec:
+    """Where each value would go in the last dimension of a sequence to keep it in order.
+
+    That is before any equal values, or after them with `right`. `sorter` gives the order of a
+    sequence that is not in order itself.
+    """
+    sequence, shape = sorted_sequence._shape, input._shape if isinstance(input, Tensor) else ()
+    if side not in (None, "left", "right") or (right and side == "left"):
+        raise RuntimeError(
+            f'searchsorted: got side={side!r} and right={right}; pass just "left" or "right"'
+        )
+    if not sequence or (len(sequence) > 1 and sequence[:-1] != shape[:-1]):
+        raise RuntimeError(
+            f"searchsorted: the sequence has shape {list(sequence)} and the values {list(shape)}; "
+            "pass a vector, or shapes that differ only in the last size"
+        )
+    if sorter is not None and (sorter._shape != sequence or sorter._dtype is not dtypes.int64):
+        raise RuntimeError(
+            f"searchsorted: `sorter` is {sorter._dtype} {list(sorter._shape)}; "
+            f"pass serrate.int64 {list(sequence)}"
+        )
+    return Spec(shape, dtypes.int32 if out_int32 else dtypes.int64)
+
+
+@searchsorted.expression
+def _(sequence: Any, input: Any, out_int32: bool, right: bool, side: Any, sorter: Any) -> Any:
+    if sorter is not None:
+        length = sequence.shape[-1]
+        if (outside := sorter[(sorter < 0) | (sorter >= length)]).size:
+            raise RuntimeError(f"searchsorted: `sorter` holds {outside[0]}; use 0 to {length - 1}")
+        sequence = np.take_along_axis(sequence, sorter, -1)
+    if sequence.dtype.kind == "f" and not np.ndim(input):
+        input = np.asarray(input, sequence.dtype)  # A scalar gives way, as it does in comparisons.
+    side = side or ("right" if right else "left")
+    if sequence.ndim == 1:
+        return np.searchsorted(sequence, input, side)
+    places = np.empty(input.shape, np.int64)
+    for line in np.ndindex(sequence.shape[:-1]):
+        places[line] = np.searchsorted(sequence[line], input[line], side)
+    return places
+
+
+@composite(api=Api.FUNCTION, out=True)
+def bucketize(
+    input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    """How many ascending boundaries lie below each value, or with `right` at or below it."""
+    if isinstance(boundaries, Tensor) and boundaries.ndim != 1:
+        raise RuntimeError(
+            f"bucketize: the boundaries have shape {list(boundaries._shape)}; pass a vector"
+        )
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+@structured(api=Api.FUNCTION)
+def isin(
+    elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
+) -> Spec:
+    """Whether each element is among the others, or with `invert` is not.
+
+    `assume_unique` promises that neither holds a value twice, which may save time.
+    """
+    tensors = [each for each in (elements, test_elements) if isinstance(each, Tensor)]
+    if not tensors:
+        raise TypeError("isin: both arguments are numbers; compare them with ==")
+    if any(each._dtype is dtypes.boolean for each in tensors):
+        raise RuntimeError("isin: a tensor holds bools; convert it with int()")
+    return Spec(elements._shape if isinstance(elements, Tensor) else (), dtypes.boolean)
+
+
+@isin.implementation
+def _(
+    out: np.ndarray, elements: Any, test_elements: Any, assume_unique: bool, invert: bool
+) -> None:
+    common = promote([elements, test_elements])
+    pair = [np.asarray(each) for each in (elements, test_elements)]
+    if common.is_floating_point:  # Rounded as for ==. Integers are compared as they are.
+        with np.errstate(over="ignore"):
+            pair = [each.astype(common._numpy).astype(np.float64) for each in pair]
+    out[...] = np.isin(pair[0], pair[1], assume_unique=assume_unique, invert=invert)

@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from serrate.signal import windows
+
+__all__ = ["windows"]
