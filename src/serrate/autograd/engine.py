@@ -67,10 +67,11 @@ def grad(
     run.run()
     found = [run.captured.get(edge[:2]) for edge in targets]
     zeros_for_none = materialize_grads or not allow_unused
+    for position, tensor in enumerate(inputs):
+        if found[position] is None and zeros_for_none:
+            found[position] = tensor.new_zeros(targets[position][2]).requires_grad_(create_graph)
     return tuple(
-        tensor.new_zeros(tensor.shape).requires_grad_(create_graph)
-        if each is None and zeros_for_none
-        else each
+        each if each is None else tensor._with_values(each)
         for tensor, each in zip(inputs, found, strict=True)
     )
 
@@ -90,7 +91,7 @@ def _edges(name: str, what: str, tensors: Sequence[Any]) -> list[Edge]:
     for position, tensor in enumerate(tensors):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name}: {what} {position} is a {type(tensor).__name__}; pass tensors")
-        if (edge := edge_of(tensor)) is None:
+        if (edge := edge_of(tensor._carrier())) is None:
             raise RuntimeError(
                 f"{name}: {what} {position} does not require gradients; compute it outside "
                 "no_grad(), from tensors that have requires_grad=True"
@@ -114,6 +115,9 @@ def _roots(name: str, tensors: Tensors, gradients: Gradients) -> list[tuple[Edge
                 f"{name}: output {position} is complex; make it real, as abs() does, or pass a "
                 "complex tensor as its gradient"
             )
+        if seed is not None:
+            seed = output._values_of(name, seed)
+        output = output._carrier()
         if seed is None and output.numel() == 1:
             seed = output.new_ones(output._shape)
         if not isinstance(seed, Tensor) or seed._shape != output._shape:

@@ -9,7 +9,7 @@ from serrate.autograd.grad_mode import no_grad
 from serrate.autograd.graph import Grads, Node, Saved, connect, next_order, released_error
 from serrate.core import writing
 from serrate.core.mode import local
-from serrate.core.tensor import Spec, Tensor, alias, check_dense, edge_of, strided, uninitialised
+from serrate.core.tensor import Spec, Tensor, alias, check_dense, edge_of, uninitialised
 
 
 class FunctionCtx(Node):
@@ -19,7 +19,7 @@ class FunctionCtx(Node):
         recording = local.mode.grad_enabled
         self._function, self._order = function, next_order()
         self._is_tensor = [isinstance(each, Tensor) for each in args]
-        edges = [edge_of(each) if isinstance(each, Tensor) else None for each in args]
+        edges = [edge_of(each._carrier()) if isinstance(each, Tensor) else None for each in args]
         self._edges = [edge if recording else None for edge in edges]
         self.needs_input_grad = tuple(edge is not None for edge in edges)
         self._to_save: Sequence[Tensor | None] = ()
@@ -28,6 +28,7 @@ class FunctionCtx(Node):
         self._constant: Sequence[Tensor] = ()
         self._materialize = True
         self._specs: list[Spec | None] = []
+        self._jagged: dict[int, Tensor] = {}  # For each jagged result, one that is arranged alike.
 
     def name(self) -> str:
         return self._function.__name__ + "Backward"
@@ -64,6 +65,9 @@ class FunctionCtx(Node):
         for index, spec in enumerate(self._specs):
             if grads[index] is None and spec and spec.device and self._materialize:
                 grads[index] = uninitialised(spec, spec.device).zero_()
+        for index, model in self._jagged.items():
+            if (grad := grads[index]) is not None:
+                grads[index] = model._with_values(grad)
         found = self._function.backward(self, *grads)
         found = list(found) if isinstance(found, tuple | list) else [found]
         count = len(self._edges)
@@ -78,7 +82,7 @@ class FunctionCtx(Node):
                     f"{self.name()}: gradient {position} is a {type(each).__name__}; "
                     "return a tensor for a tensor argument, and otherwise None"
                 )
-        return found[:count]
+        return [each if each is None else each._carrier() for each in found[:count]]
 
     def _release(self) -> None:
         if self._saved:
@@ -95,6 +99,9 @@ class FunctionCtx(Node):
                 )
         for index, result in enumerate(results):
             is_tensor = isinstance(result, Tensor)
+            if is_tensor and result.is_nested:
+                self._adopt_jagged(index, result, args, results)
+                continue
             self._specs.append(
                 Spec(result._shape, result._dtype, None, result.device) if is_tensor else None
             )
@@ -115,6 +122,20 @@ class FunctionCtx(Node):
                 results[index] = _as_new_result(result, args)
                 connect(results[index], self, index)
         self._save(args, returned)
+
+    def _adopt_jagged(
+        self, index: int, result: Tensor, args: Sequence[Any], results: list[Any]
+    ) -> None:
+        if _find(result, self._dirty) is not None:
+            check_dense(f"{self._function.__name__}, mark_dirty", result)
+        values = result._carrier()
+        self._specs.append(Spec(values._shape, values._dtype, None, values.device))
+        # On no memory of its own, so that the node does not keep the result's.
+        self._jagged[index] = result._with_values(values.new_empty(()).expand(values._shape))
+        results[index] = result.detach()
+        if values._dtype._is_inexact and _find(result, self._constant) is None:
+            results[index] = result._with_values(fresh := _as_new_result(values, args))
+            connect(fresh, self, index)
 
     def _save(self, args: Sequence[Any], returned: list[Any]) -> None:
         self._saved = []
@@ -137,6 +158,7 @@ def _as_new_result(result: Tensor, args: Sequence[Any]) -> Tensor:
     for arg in args:
         if isinstance(arg, Tensor) and arg._storage is result._storage:
             # A view of an argument. Writes to either could not pass through our backward.
+            arg = arg._carrier()
             base = fresh._base = arg if arg._base is None else arg._base
             fresh._base_edge = base._edge
             vars(fresh)["_sealed"] = True
@@ -171,7 +193,7 @@ class Function:
         """Run `forward`, and record it for `backward`."""
         for arg in args if local.mode.grad_enabled else ():
             # Its history is in its values, where the node's edges would not lead.
-            if isinstance(arg, Tensor) and arg._layout is not strided and arg.requires_grad:
+            if isinstance(arg, Tensor) and arg.is_sparse and arg.requires_grad:
                 check_dense(f"{cls.__name__}.apply", arg)
         ctx = FunctionCtx(cls, args)
         with no_grad():
@@ -207,12 +229,12 @@ def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
         if not local.mode.grad_enabled:
             return found
         results = found if isinstance(found, tuple) else (found,)
-        sources = [*ctx._edges, *(edge_of(each) for each in grads if each is not None)]
+        sources = [*ctx._edges, *(edge_of(each._carrier()) for each in grads if each is not None)]
         node = _Undifferentiable(len(results), sources)
         results = tuple(each if each is None else each.detach() for each in results)
         for index, result in enumerate(results):
             if result is not None:
-                connect(result, node, index)
+                connect(result._carrier(), node, index)
         return results
 
     return backward

@@ -11,7 +11,7 @@ from typing import Any
 from serrate.core import geometry
 from serrate.core.mode import local
 from serrate.core.storage import Storage
-from serrate.core.tensor import Edge, Spec, Tensor, alias, on_storage, strided, uninitialised
+from serrate.core.tensor import Edge, Spec, Tensor, on_storage, strided, uninitialised
 
 Grads = list[Tensor | None]
 
@@ -166,7 +166,7 @@ class Saved:
                 "a tensor made under inference_mode cannot be saved for backward; "
                 "clone() it, or make it under no_grad"
             )
-        self.tensor = tensor if result is None else alias(tensor)
+        self.tensor = tensor if result is None else tensor.detach()
         self.version = storage.version
         self.result = result
 
@@ -180,8 +180,8 @@ class Saved:
                 f"{self.storage.version}); change a clone() of it instead"
             )
         if self.result is not None and tensor._dtype._is_inexact:
-            tensor = alias(tensor)
-            connect(tensor, node, self.result)
+            tensor = tensor.detach()
+            connect(tensor._carrier(), node, self.result)
         return tensor
 
 

@@ -63,7 +63,8 @@ def first_jagged(args: Any) -> Any:
             if arg._layout is jagged:
                 return arg
         elif type(arg) in _LISTS and arg and isinstance(arg[0], Tensor):
-            if (found := first_jagged(arg)) is not None:
+            found = first_jagged(arg)
+            if found is not None:
                 return found
     return None
 

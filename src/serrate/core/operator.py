@@ -209,6 +209,11 @@ class Operator:
         count = self.definition.__code__.co_argcount
         return tuple(args[:count]), dict(zip(self.parameters[count:], args[count:], strict=True))
 
+    def call(self, args: Sequence[Any]) -> Any:
+        """Call `function` with all the arguments in order."""
+        positional, keywords = self.unbind(args)
+        return self.function(*positional, **keywords)
+
     @cached_property
     def results_type(self) -> Any:
         return namedtuple(self.name.strip("_"), self.outputs, module="serrate.return_types")

@@ -12,6 +12,9 @@ from serrate.core.devices import CPU
 from serrate.core.registry import method
 from serrate.core.tensor import Tensor, data_of
 
+# How to spell a number, and the width of a column of them.
+Notation = tuple[Callable[[Any], str], int]
+
 
 @dataclass
 class _Options:
@@ -62,35 +65,57 @@ def set_printoptions(
 
 @method
 def __repr__(self: Tensor) -> str:
-    notes = [] if self.device is CPU else [f"device='{self.device}'"]
-    implied = [dtypes.get_default_dtype(), dtypes.get_default_dtype().to_complex()]
     if self.is_meta or not self.numel():
         body = "..." if self.is_meta else "[]"
-        notes += [f"size={self._shape}"] if self.is_meta or self.ndim != 1 else []
-    else:
-        body = format_values(data_of(self), len("tensor("))
+        return with_notes("tensor(" + body, self, size=self.is_meta or self.ndim != 1)
+    return with_notes("tensor(" + format_values(data_of(self), len("tensor(")), self, size=False)
+
+
+def with_notes(text: str, tensor: Tensor, size: bool) -> str:
+    """Finish a tensor's text with what its values do not show."""
+    notes = [] if tensor.device is CPU else [f"device='{tensor.device}'"]
+    notes += [f"size={tensor._shape}"] * size
+    implied = [dtypes.get_default_dtype(), dtypes.get_default_dtype().to_complex()]
+    if tensor.numel() and not tensor.is_meta:
         implied += [dtypes.int64, dtypes.boolean]
-    if self._dtype not in implied:
-        notes.append(f"dtype={self._dtype}")
-    if self.grad_fn is not None:
-        notes.append(f"grad_fn=<{self.grad_fn.name()}>")
-    elif self.requires_grad:
+    if tensor._dtype not in implied:
+        notes.append(f"dtype={tensor._dtype}")
+    if tensor.grad_fn is not None:
+        notes.append(f"grad_fn=<{tensor.grad_fn.name()}>")
+    elif tensor.requires_grad:
         notes.append("requires_grad=True")
-    text = "tensor(" + body
+    margin = " " * (text.index("(") + 1)
     for note in notes:
         fits = len(text.rpartition("\n")[2]) + len(note) + 4 <= _options.linewidth
-        text += (", " if fits else ",\n       ") + note
+        text += (", " if fits else ",\n" + margin) + note
     return text + ")"
 
 
-def format_values(array: np.ndarray, indent: int) -> str:
-    """Nested brackets, for text that starts `indent` columns in."""
+def is_elided(count: int) -> bool:
+    return count > _options.threshold
+
+
+def shown_positions(size: int, elide: bool) -> list[int | None]:
+    """The positions along a dimension that are printed, with None for the gap."""
     edge = _options.edgeitems
-    elided = [array.size > _options.threshold and size > 2 * edge for size in array.shape]
+    if elide and size > 2 * edge:
+        return [*range(edge), None, *range(size - edge, size)]
+    return list(range(size))
+
+
+def format_values(
+    array: np.ndarray, indent: int, shared: Notation | None = None, elide: bool = False
+) -> str:
+    """Nested brackets, for text that starts `indent` columns in.
+
+    For a part of a larger whole, `shared` and `elide` are the whole's.
+    """
+    edge, elide = _options.edgeitems, elide or is_elided(array.size)
+    elided = [elide and size > 2 * edge for size in array.shape]
     for dim, size in enumerate(array.shape):
         if elided[dim]:
             array = array[(slice(None),) * dim + ([*range(edge), *range(size - edge, size)],)]
-    spell, width = _notation(array)
+    spell, width = shared or notation(array)
 
     def nest(values: Any, dim: int) -> str:
         if dim == len(elided):
@@ -109,10 +134,10 @@ def format_values(array: np.ndarray, indent: int) -> str:
     return nest(array.tolist(), 0)
 
 
-def _notation(array: np.ndarray) -> tuple[Callable[[Any], str], int]:
+def notation(array: np.ndarray) -> Notation:
     """One way to spell all of these numbers, and the width of a column of them."""
     if array.dtype.kind == "c":
-        (real, wide), (imag, wider) = _notation(array.real), _notation(array.imag)
+        (real, wide), (imag, wider) = notation(array.real), notation(array.imag)
 
         def both(number: complex) -> str:
             tail = imag(number.imag)

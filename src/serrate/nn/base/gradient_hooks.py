@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from serrate.autograd.function import Function
-from serrate.core.tensor import Tensor, strided
+from serrate.core.tensor import Tensor
 from serrate.nn.base.hooks import Hook
 
 Grads = tuple[Tensor | None, ...]
@@ -35,7 +35,7 @@ def _tapped(values: tuple[Any, ...], edit: Callable[[Grads], Grads]) -> tuple[An
     if not places:
         return values
     for at in places:
-        if values[at].layout is not strided:
+        if values[at].is_sparse:
             raise NotImplementedError(
                 f"a module's backward hooks cannot watch a {values[at].layout} tensor; "
                 "use register_hook on the tensor's values"

@@ -22,7 +22,7 @@ from serrate.operators.embedding.pooling import copy_kernel
 from serrate.operators.embedding.walking import rows_of
 
 
-@composite(api=Api.INTERNAL)
+@composite(api=Api.INTERNAL, along=())
 def embedding(
     input: Tensor,
     weight: Tensor,

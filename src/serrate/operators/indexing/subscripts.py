@@ -51,7 +51,7 @@ def _is_no_number(item: Any) -> bool:
     return item is None or item is ... or isinstance(item, Tensor | Sequence | np.ndarray | slice)
 
 
-def _understood(item: Any, input: Tensor) -> Any:
+def understood(item: Any, input: Tensor) -> Any:
     """One of the basic kinds of item, a bool, or a tensor with at least one dimension."""
     if isinstance(item, Tensor):
         if item._shape:
@@ -61,7 +61,7 @@ def _understood(item: Any, input: Tensor) -> Any:
     elif isinstance(item, bool | np.bool_):
         return bool(item)
     elif isinstance(item, np.ndarray | list | tuple | range):
-        return _understood(_as_index(item, input), input)
+        return understood(_as_index(item, input), input)
     try:
         return operator.index(item)
     except TypeError:
@@ -109,7 +109,7 @@ def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, Picks]:
             return dispatch(select, (input, 0, key)), {}
         if type(key) is slice:
             return _slice(input, 0, key), {}
-    items = [each if type(each) in _BASIC else _understood(each, input) for each in _items(key)]
+    items = [each if type(each) in _BASIC else understood(each, input) for each in _items(key)]
     spare = len(input._shape) - sum(map(_width, items))
     if spare < 0:
         raise IndexError(

@@ -1,0 +1,70 @@
+"""Any operator across a ragged dimension: rows of one length make a dense batch for it."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from serrate.core.calling import first_jagged
+from serrate.core.operator import Operator
+from serrate.core.tensor import Tensor
+from serrate.nested.jagged import JaggedTensor
+from serrate.nested.ragged import Ragged, from_lengths
+from serrate.operators.creation import tensor
+from serrate.operators.joining import cat
+
+Run = Callable[[Any], Any]
+
+
+def by_length(op: Operator, args: Any, input: JaggedTensor, dims: Sequence[int], run: Run) -> Any:
+    """A result is jagged if it is longer for a longer row, and otherwise dense."""
+    if len(input._levels) > 1 or args[0] is not input or first_jagged(args[1:]) is not None:
+        raise NotImplementedError(
+            f"{op.name}: across a ragged dimension it takes one jagged tensor, first, with one "
+            "such dimension; use flatten(0, 1), unbind() or to_padded_tensor()"
+        )
+    (ragged,), dim = input._levels, input._packed + 1
+    lengths = ragged.host_lengths()
+
+    def run_on(rows: np.ndarray, length: int) -> Any:
+        """Dimension 0 is those rows, and the ragged one has become dense."""
+        steps = tensor(np.arange(length), device=input.device)
+        places = ragged.starts()[tensor(rows, device=input.device)].unsqueeze(1) + steps
+        return run([input._items()[places].movedim(1, dim), *args[1:]])
+
+    order = np.argsort(lengths, kind="stable")
+    found, firsts = np.unique(lengths[order], return_index=True)
+    groups = list(zip(np.split(order, firsts[1:]), found.tolist(), strict=False))
+    # Batches of no rows, in two lengths, tell the results' kinds.
+    longest = int(lengths.max(initial=0))
+    with warnings.catch_warnings(action="ignore"):
+        short, long = (run_on(order[:0], length) for length in (longest + 2, 2 * longest + 64))
+    results = [run_on(rows, length) for rows, length in groups]
+    back = tensor(np.argsort(order), device=input.device)
+    if isinstance(short, Tensor):
+        return _joined(op.name, short, long, results, back, dim)
+    columns = [[each[n] for each in results] for n in range(len(short))]
+    joined = [_joined(op.name, *each, back, dim) for each in zip(short, long, columns, strict=True)]
+    return getattr(short, "_make", tuple)(joined)
+
+
+def _joined(
+    caller: str, short: Tensor, long: Tensor, parts: list[Tensor], back: Tensor, dim: int
+) -> Tensor:
+    """The groups' results as one, with the rows in their first order."""
+    grows = [
+        n for n, pair in enumerate(zip(short.shape, long.shape, strict=True)) if len({*pair}) > 1
+    ]
+    if short._shape[:1] != (0,) or len(grows) > 1:
+        raise NotImplementedError(
+            f"{caller}: its result for rows that differ in length is neither dense nor jagged; "
+            "use unbind() or to_padded_tensor()"
+        )
+    if not grows:
+        return cat([short, *parts])[back]
+    (dim,) = grows
+    items = cat([each.movedim(dim, 1).flatten(0, 1) for each in (short, *parts)])
+    lengths = np.repeat([each.shape[dim] for each in parts], [len(each) for each in parts])
+    level: Ragged = from_lengths(tensor(lengths.astype(np.int64), device=back.device), len(items))
+    return JaggedTensor(items.movedim(0, dim - 1), (level,), dim - 1)[back]

@@ -1,0 +1,235 @@
+"""Operators on jagged tensors, against a loop over the rows."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import serrate as torch
+from serrate.nested import nested_tensor
+from serrate.nn import functional as F
+from tests.nested.samples import FULL, LENGTHS, assert_like_a_loop, dense, jagged
+
+
+def cases(text):
+    return pytest.mark.parametrize("code", [line.strip() for line in text.strip().splitlines()])
+
+
+def check(code, **args):
+    function = eval(f"lambda {', '.join(args)}: {code}", {"torch": torch, "F": F})
+    assert_like_a_loop(function, *args.values())
+
+
+ALONG_DENSE = """
+    x.exp() * x - 1
+    torch.where(x > 0, x, 0.5 * x)
+    F.linear(x, w, w[:, 0])
+    F.layer_norm(x, (4,), w[0], w[1])
+    F.normalize(x, dim=-1)
+    x.softmax(-1)
+    x.sum(-1)
+    x.mean(2, keepdim=True)
+    x.max(-1)
+    x.var(-1)
+    x.cumsum(2)
+    x.topk(2, -1)
+    x.flip(2)
+    x.chunk(2, -1)
+    x.unbind(2)
+    x[..., 1:3]
+    x[:, :, [3, 0]]
+    x[:, None, :, 2, None]
+    x.unflatten(-1, (2, 2)).transpose(1, 2).sum(1)
+    x.unflatten(-1, (2, 2)).permute(0, 2, 3, 1).amax((1, 2))
+    x.view(x.size(0), x.size(1), 2, 2).transpose(1, 2).contiguous().transpose(1, 2).flatten(2)
+    x.unsqueeze(-1).expand(-1, -1, -1, 3).squeeze(1 + 1)
+    x.repeat(1, 1, 2)
+    torch.cat([x, x * 2], -1)
+    torch.stack([x, x * 2], 2)
+    torch.zeros_like(x) + torch.full_like(x, 2)
+    F.pad(x, (1, 2))
+    x @ w.T
+    x @ w[0]
+"""
+
+
+@cases(ALONG_DENSE)
+def test_along_dense_dimensions(code):
+    check(code, x=jagged(LENGTHS, 4), w=dense(3, 4))
+
+
+ACROSS = """
+    x.sum(1)
+    x.sum((1, 2), keepdim=True)
+    x.prod(1)
+    x.logsumexp(1)
+    x.norm(dim=1)
+    x.norm(1.5, (1, 2))
+    (x > 0).sum(1)
+    (x > 0).any(1)
+    (x > 0).all(1)
+    x.count_nonzero(1)
+    x.softmax(1)
+    x.log_softmax(-2)
+    x.transpose(1, 2).softmax(-1)
+    x.cumsum(1)
+    x.sort(1)
+    x.round().sort(1, descending=True, stable=True)
+    x.gather(1, x.argsort(1))
+    x.take_along_dim(x[..., :1].argsort(1), 1)
+    x.flip(1)
+    x.flip(1, 2)
+    x[:, -2:]
+    x[:, 1:-1, 1]
+    x[:, ::2]
+    x[:, -4:9:3]
+    x.transpose(1, 2)[..., :2]
+    x.flatten(1)
+    torch.cat([x, x[:, :1] * 2, x], 1)
+    torch.cat([r, x], 1)
+    torch.cat([x, r.expand_as(x)], 2)
+    F.pad(x, (0, 1, 2, 0), value=3)
+    x * r
+    x - r[..., :1]
+    x - x.sum(1, keepdim=True)
+    x.masked_fill(x[..., :1] > 0, 7)
+    x @ m
+    x.mT @ x.cos()
+    m.mT @ x.mT
+    x.unflatten(2, (2, 2)) @ x.unflatten(2, (2, 2))
+    x.unflatten(2, (2, 2)) @ m[:, None, :2]
+    x.unflatten(2, (2, 2)).transpose(1, 2) @ m.unflatten(1, (2, 2))
+    (h := x.unflatten(2, (2, 2)).transpose(1, 2)).mT @ h
+    (x @ x.mT).softmax(-1) @ x
+    ((h := x.unflatten(2, (2, 2)).transpose(1, 2)) @ h[:, :, :2].mT).softmax(-1) @ h[:, :, :2]
+"""
+
+
+@cases(ACROSS)
+def test_across_the_ragged_dimension(code):
+    rows = len(LENGTHS)
+    check(code, x=jagged(LENGTHS, 4), r=dense(rows, 1, 4), m=dense(rows, 4, 3))
+
+
+OF_SOMETHING = """
+    x.mean(1)
+    x.round().amax(1)
+    x.amin((1, 2))
+    x.max(1, keepdim=True)
+    x.min(1)
+    x.argmax(1)
+    x.var(1, correction=0)
+    torch.std_mean(x, (1, 2))
+    x[:, -1]
+    x[:, 0, 1:]
+    x.gather(1, x.argmin(1, keepdim=True))
+    x.median(1)
+    x.cumprod(1)
+    x.diff(dim=1)
+    x.roll(1, 1)
+    x.narrow(1, 0, 1).sum(1)
+"""
+
+
+@cases(OF_SOMETHING)
+def test_across_rows_that_must_not_be_empty(code):
+    check(code, x=jagged(FULL, 4))
+
+
+def test_what_an_empty_row_gives():
+    x = nested_tensor([[2.0], []], requires_grad=True)
+    found = [x.sum(1), x.prod(1), x.amax(1), x.min(1).values, x.logsumexp(1), x.argmax(1)]
+    assert [each[1].item() for each in found] == [0, 1, -math.inf, math.inf, -math.inf, -1]
+    assert x.mean(1)[1].isnan() and x.var(1).isnan().all()
+    assert (x.any(1).tolist(), x.all(1).tolist()) == ([True, False], [True, True])
+    assert nested_tensor([[2], []]).amax(1).tolist() == [2, -(2**63)]
+    (x.mean(1)[0] + x.logsumexp(1)[0] + x.amax(1)[0] + x.std(1).nan_to_num().sum()).backward()
+    assert x.grad.tolist() == [[3], []]
+
+
+def test_over_every_row():
+    x = jagged(LENGTHS, 4)
+    assert x.sum().equal(x.values().sum()) and x.max().equal(x.values().max())
+    assert x.mean((0, 1), keepdim=True).equal(x.values().mean(0).view(1, 1, 4))
+    assert x.std().equal(x.values().std())
+    assert torch.allclose(x, x + 1e-12) and not torch.equal(x, x + 1)
+
+
+def test_top_k_gives_what_each_row_has():
+    values, indices = nested_tensor([[1, 5, 3], [], [4]]).topk(2, 1)
+    assert (values.tolist(), indices.tolist()) == ([[5, 3], [], [4]], [[1, 2], [], [0]])
+
+
+def test_a_dense_operand_may_have_an_entry_for_each_position():
+    x, table = jagged(LENGTHS, 4), dense(1, 7, 4)
+    assert_like_a_loop(torch.add, x, table, per_row=lambda x, t: x + t[:, : x.shape[1]])
+    padded = dense(len(x), 2, 5)
+    assert_like_a_loop(torch.matmul, padded, x, per_row=lambda p, x: p[..., : x.shape[1]] @ x)
+    with pytest.raises(RuntimeError, match="size 4 in dimension 1, where the longest row has 5"):
+        x + table[:, :4]
+
+
+def test_embeddings_dropout_and_losses():
+    ids, table = nested_tensor([[2, 0], [], [1]]), dense(3, 4)
+    rows = F.embedding(ids, table)
+    assert rows.values().equal(table[[2, 0, 1]])
+    assert F.one_hot(ids, 3).tolist() == [[[0, 0, 1], [1, 0, 0]], [], [[0, 1, 0]]]
+    assert F.dropout(rows, 1.0).values().count_nonzero() == 0
+    expected = F.cross_entropy(rows.values(), ids.values(), reduction="none")
+    assert F.cross_entropy(rows, ids, reduction="none").values().equal(expected)
+    assert F.cross_entropy(rows.transpose(1, 2), ids).allclose(expected.mean())
+    assert F.mse_loss(rows, rows * 0).allclose(rows.values().square().mean())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.int64])
+@pytest.mark.parametrize("sizes", [(), (3,)])
+def test_one_giant_row_among_empty_ones(dtype, sizes):
+    x = jagged([0, 0, 40_000, 0, 9], *sizes, dtype=dtype, grad=False)
+    rows = [row.double().numpy() for row in x.unbind()]
+    close = {"rtol": 8e-3 if dtype.itemsize == 2 else 1e-5, "atol": 1e-3}
+    np.testing.assert_allclose(x.sum(1).double(), [row.sum(0) for row in rows], **close)
+    np.testing.assert_allclose(x.cumsum(1)[2].double(), rows[2].cumsum(0), **close)
+    assert x.argmax(1)[2].tolist() == rows[2].argmax(0).tolist()
+    assert x.argsort(1)[2].tolist() == rows[2].argsort(0, kind="stable").tolist()
+
+
+def test_nan_is_the_greatest():
+    x = nested_tensor([[1, math.nan, 3, -math.inf] * 5])
+    assert x.argsort(1)[0].equal(x[0].argsort()) and x.argmax(1).item() == 1
+    assert x.argsort(1, descending=True)[0].equal(x[0].argsort(descending=True))
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(
+    lengths=st.lists(st.sampled_from([0, 0, 1, 2, 7, 19]), max_size=5),
+    codes=st.lists(st.sampled_from(ACROSS.strip().splitlines()), min_size=3, max_size=3),
+)
+def test_any_lengths(lengths, codes):
+    for code in codes:
+        rows = len(lengths)
+        check(code.strip(), x=jagged(lengths, 4), r=dense(rows, 1, 4), m=dense(rows, 4, 3))
+
+
+def test_second_derivatives():
+    x = jagged([2, 0, 3], 2)
+
+    def several(values):
+        rows = x._with_values(values)
+        return rows.prod(1), rows.logsumexp(1), rows.cumsum(1).square().sum(1), rows.mT @ rows
+
+    assert torch.autograd.gradgradcheck(several, x.values())
+
+
+@cases("""
+    x.sum(0)
+    x.transpose(0, 1)
+    x.unsqueeze(0)
+    x + torch.ones(5, 4)
+    x.view(3, -1, 8).flatten(1).view(6, -1, 3)
+    x.unique(dim=2)
+""")
+def test_what_has_no_jagged_result_is_refused(code):
+    with pytest.raises((NotImplementedError, RuntimeError), match="jagged|ragged|shape"):
+        eval(code, {"x": jagged(LENGTHS, 4), "torch": torch})
