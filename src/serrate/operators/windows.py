@@ -8,6 +8,7 @@ from serrate.core import dtypes
 from serrate.core.geometry import as_integer
 from serrate.core.operator import Api
 from serrate.core.registry import composite
+from serrate.core.tensor import Tensor
 from serrate.operators.creation import Device, DType, Layout, arange, blank
 from serrate.operators.special.modified_bessel import i0e
 
