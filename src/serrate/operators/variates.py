@@ -157,7 +157,7 @@ def _(out: np.ndarray, input: np.ndarray, key: Key) -> None:
 
 
 _TERMS = 20
-_NODES, _FIRST_NODE, _NODE_STEP = 64, -3.5, 0.125
+_NODES, _FIRST_NODE, _NODE_STEP = 80, -3.5, 0.1
 
 
 @pointwise("floats", cost=4000, api=Api.INTERNAL)

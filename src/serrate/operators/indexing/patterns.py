@@ -185,7 +185,7 @@ def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, 
     return tuple(indices.long() // step % size for step, size in zip(steps, sizes, strict=True))
 
 
-@composite(api=Api.INTERNAL)
+@composite(api=Api.INTERNAL, along=())
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension with a 1 at each element's class. -1 means up to the largest class."""
     check_tensors("one_hot", tensor=tensor)
