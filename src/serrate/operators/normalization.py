@@ -1,7 +1,7 @@
-"""Layer normalisation."""
+"""Normalisation over the last dimensions: layer norm, and RMS norm, which is not `centred`."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
 from math import prod
 from typing import Any
 
@@ -25,7 +25,7 @@ from serrate.operators.reductions.totals import SUM
 _BAND = 64
 
 
-@composite(api=Api.INTERNAL)
+@composite(api=Api.FUNCTION, along=(-1,))
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -38,20 +38,62 @@ def layer_norm(
     return layer_norm_forward(input, shape, weight, bias, eps).output
 
 
-def _check(input: Tensor, shape: Shape, **parameters: Tensor | None) -> Spec:
+@composite(api=Api.FUNCTION, along=(-1,))
+def native_layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`layer_norm`, and the means and reciprocal deviations, which have no gradients."""
+    shape = geometry.as_integers("layer_norm", "a size", normalized_shape)
+    output, mean, scale = layer_norm_forward(input, shape, weight, bias, eps)
+    dtype = statistics_dtype(input, weight, bias)
+    return output, mean.detach().to(dtype), scale.detach().to(dtype)
+
+
+def statistics_dtype(*tensors: Tensor | None) -> dtypes.dtype:
+    """Statistics are reported in 16 bits only if the input and all the parameters have so few."""
+    return reduce(dtypes.promote_types, [each.dtype for each in tensors if each is not None])
+
+
+@composite(api=Api.FUNCTION, along=(-1,))
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """Scale the last dimensions to a mean square of 1, then multiply by `weight`.
+
+    `eps` is added to the mean square. By default it is the machine epsilon of float32, or of
+    float64 for that dtype.
+    """
+    shape = geometry.as_integers("rms_norm", "a size", normalized_shape)
+    wide = dtypes.widened(input.dtype)
+    if weight is not None and weight.dtype is not input.dtype:
+        weight = weight.to(wide)
+    if eps is None:
+        eps = 2.0**-52 if wide is dtypes.float64 else 2.0**-23
+    return layer_norm_forward(input, shape, weight, None, eps, False).output
+
+
+def _check(input: Tensor, shape: Shape, centred: bool = True, **parameters: Tensor | None) -> Spec:
     """Describes a statistic, of which each normalised row has one."""
+    caller = "layer_norm" if centred else "rms_norm"
     if not input._dtype.is_floating_point:
-        raise NotImplementedError(f"layer_norm: the input is {input._dtype}; convert with float()")
+        raise NotImplementedError(f"{caller}: the input is {input._dtype}; convert with float()")
     if not shape or input._shape[-len(shape) :] != shape:
         raise RuntimeError(
-            f"layer_norm: `normalized_shape` is {list(shape)} and the input {list(input._shape)}; "
+            f"{caller}: `normalized_shape` is {list(shape)} and the input {list(input._shape)}; "
             "pass one or more of the input's last sizes"
         )
     wide = dtypes.widened(input._dtype)
     for name, each in parameters.items():
         if each is not None and (each._shape != shape or each._dtype not in (input._dtype, wide)):
             raise RuntimeError(
-                f"layer_norm: `{name}` is {each._dtype} {list(each._shape)}; "
+                f"{caller}: `{name}` is {each._dtype} {list(each._shape)}; "
                 f"pass {input._dtype} {list(shape)}"
             )
     return Spec(input._shape[: -len(shape)] + (1,) * len(shape), wide)
@@ -83,14 +125,19 @@ def _twin_mean(array: np.ndarray, shape: Shape) -> Any:
     return array.sum(_last(shape), np.float64, keepdims=True) / prod(shape)
 
 
-@structured(api=Api.INTERNAL, outputs=("output", "mean", "scale"), autocast="float32")
+@structured(api=Api.INTERNAL, outputs=("output", "mean", "scale"))
 def layer_norm_forward(
-    input: Tensor, shape: Shape, weight: Tensor | None, bias: Tensor | None, eps: float
+    input: Tensor,
+    shape: Shape,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    centred: bool = True,
 ) -> tuple[Spec, Spec, Spec]:
     """The output, and for the backward kernels each row's mean and reciprocal deviation."""
     if not isinstance(eps, NUMBERS):
-        raise TypeError(f"layer_norm: `eps` is {eps!r}; pass a number")
-    statistic = _check(input, shape, weight=weight, bias=bias)
+        raise TypeError(f"{'layer' if centred else 'rms'}_norm: `eps` is {eps!r}; pass a number")
+    statistic = _check(input, shape, centred, weight=weight, bias=bias)
     return Spec(input._shape, input._dtype), statistic, statistic
 
 
@@ -104,15 +151,16 @@ def _(
     weight: np.ndarray | None,
     bias: np.ndarray | None,
     eps: float,
+    centred: bool,
 ) -> None:
-    _forward_kernel(compute_type(input.dtype))(
+    _forward_kernel(compute_type(input.dtype), centred)(
         *_as_rows(shape, out, input), mean, scale, _as_vector(weight), _as_vector(bias), float(eps)
     )
 
 
 @layer_norm_forward.expression
-def _(input: np.ndarray, shape: Shape, weight: Any, bias: Any, eps: float) -> Any:
-    mean = _twin_mean(input, shape)
+def _(input: np.ndarray, shape: Shape, weight: Any, bias: Any, eps: float, centred: bool) -> Any:
+    mean = _twin_mean(input if centred else np.zeros_like(input), shape)
     scale = 1 / np.sqrt(_twin_mean(np.square(input - mean), shape) + eps)
     weighted = (input - mean) * scale * (1 if weight is None else weight)
     return weighted + (0 if bias is None else bias), mean, scale
@@ -122,8 +170,12 @@ def _weighted(value: Any, weight: Any, j: Any) -> Any:
     return value if weight is None else value * weight[j]
 
 
+def _mean(compute: Type, length: Any, term: Any) -> Any:
+    return compute(sum_along(compute, 0, length, term) / length)
+
+
 @cache
-def _forward_kernel(compute: Type) -> Kernel:
+def _forward_kernel(compute: Type, centred: bool) -> Kernel:
     @trusted_kernel
     def normalise(
         out: Any, x: Any, means: Flat, scales: Flat, weight: Any, bias: Any, eps: float
@@ -131,7 +183,7 @@ def _forward_kernel(compute: Type) -> Kernel:
         rows, length = x.shape
 
         def normalise_row(i: Any) -> None:
-            mean = compute(sum_along(compute, 0, length, lambda j: x[i, j]) / length)
+            mean = _mean(compute, length, lambda j: x[i, j]) if centred else 0
             squares = sum_along(compute, 0, length, lambda j: (x[i, j] - mean) * (x[i, j] - mean))
             scale = 1 / sqrt(compute(squares / length + eps))
             means[i], scales[i] = mean, scale
@@ -153,6 +205,7 @@ def layer_norm_input_backward(
     mean: Tensor,
     scale: Tensor,
     weight: Tensor | None,
+    centred: bool = True,
 ) -> Spec:
     """The gradient of `layer_norm`'s input."""
     _check_saved(_check(input, shape, weight=weight), gradient, input, mean, scale)
@@ -168,20 +221,24 @@ def _(
     mean: np.ndarray,
     scale: np.ndarray,
     weight: np.ndarray | None,
+    centred: bool,
 ) -> None:
-    _input_kernel(compute_type(input.dtype))(
+    _input_kernel(compute_type(input.dtype), centred)(
         *_as_rows(shape, out, gradient, input), mean.ravel(), scale.ravel(), _as_vector(weight)
     )
 
 
 @layer_norm_input_backward.expression
-def _(gradient: Any, input: Any, shape: Shape, mean: Any, scale: Any, weight: Any) -> Any:
+def _(
+    gradient: Any, input: Any, shape: Shape, mean: Any, scale: Any, weight: Any, centred: bool
+) -> Any:
     unit, pull = (input - mean) * scale, gradient if weight is None else gradient * weight
-    return scale * (pull - _twin_mean(pull, shape) - unit * _twin_mean(pull * unit, shape))
+    shift = _twin_mean(pull, shape) if centred else 0
+    return scale * (pull - shift - unit * _twin_mean(pull * unit, shape))
 
 
 @cache
-def _input_kernel(compute: Type) -> Kernel:
+def _input_kernel(compute: Type, centred: bool) -> Kernel:
     @trusted_kernel
     def input_gradient(out: Any, grad: Any, x: Any, means: Flat, scales: Flat, weight: Any) -> None:
         rows, length = x.shape
@@ -195,8 +252,8 @@ def _input_kernel(compute: Type) -> Kernel:
             def pull(j: Any) -> Any:
                 return _weighted(grad[i, j], weight, j)
 
-            shift = compute(sum_along(compute, 0, length, pull) / length)
-            stretch = compute(sum_along(compute, 0, length, lambda j: pull(j) * unit(j)) / length)
+            shift = _mean(compute, length, pull) if centred else 0
+            stretch = _mean(compute, length, lambda j: pull(j) * unit(j))
             for j in row(length):
                 out[i, j] = scale * (pull(j) - shift - unit(j) * stretch)
 
@@ -251,11 +308,18 @@ def _weight_gradient(bands: Any, grad: Any, x: Any, means: Flat, scales: Flat) -
 # The backward kernels have no derivatives. While gradients are on, operators stand in for them.
 
 
-def _standardised(input: Tensor, shape: Shape, eps: float) -> tuple[Tensor, Tensor]:
+def standardised(input: Tensor, dims: Shape, eps: float, centred: bool) -> tuple[Tensor, Tensor]:
+    """The normalised input, and the factor that scaled it."""
     wide = input.to(dtypes.widened(input._dtype))
-    centred = wide - wide.mean(_last(shape), True)
-    scale = (centred.square().mean(_last(shape), True) + eps).rsqrt()
-    return centred * scale, scale
+    deviation = wide - wide.mean(dims, True) if centred else wide
+    scale = (deviation.square().mean(dims, True) + eps).rsqrt()
+    return deviation * scale, scale
+
+
+def through_statistics(pull: Tensor, unit: Tensor, dims: Shape, centred: bool) -> Tensor:
+    """What is left of the gradient of `unit`, given that its mean and its spread cannot change."""
+    shift = pull.mean(dims, True) if centred else 0
+    return pull - shift - unit * (pull * unit).mean(dims, True)
 
 
 def _by_input(
@@ -266,21 +330,27 @@ def _by_input(
     scale: Tensor,
     weight: Tensor | None,
     eps: float,
+    centred: bool,
 ) -> Tensor:
     if not local.mode.grad_enabled:
-        return layer_norm_input_backward(grad, input, shape, mean, scale, weight)
-    unit, scale = _standardised(input, shape, eps)
+        return layer_norm_input_backward(grad, input, shape, mean, scale, weight, centred)
+    unit, scale = standardised(input, _last(shape), eps, centred)
     pull = grad.to(unit._dtype) * (1 if weight is None else weight)
-    shift, stretch = (each.mean(_last(shape), True) for each in (pull, pull * unit))
-    return scale * (pull - shift - unit * stretch)
+    return scale * through_statistics(pull, unit, _last(shape), centred)
 
 
 def _by_weight(
-    grad: Tensor, input: Tensor, shape: Shape, mean: Tensor, scale: Tensor, eps: float
+    grad: Tensor,
+    input: Tensor,
+    shape: Shape,
+    mean: Tensor,
+    scale: Tensor,
+    eps: float,
+    centred: bool,
 ) -> Tensor:
     if not local.mode.grad_enabled:
         return layer_norm_weight_backward(grad, input, shape, mean, scale)
-    return grad * _standardised(input, shape, eps)[0]
+    return grad * standardised(input, _last(shape), eps, centred)[0]
 
 
 def _by_bias(grad: Tensor, shape: Shape, bias_dtype: dtypes.dtype) -> Tensor:

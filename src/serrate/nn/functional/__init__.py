@@ -5,16 +5,22 @@ from serrate.nn.functional import (
     attention,
     basic,
     classifiers,
+    convolution,
     dropouts,
     losses,
+    norms,
+    pooling,
     resampling,
 )
 from serrate.nn.functional.activations import *
 from serrate.nn.functional.attention import *
 from serrate.nn.functional.basic import *
 from serrate.nn.functional.classifiers import *
+from serrate.nn.functional.convolution import *
 from serrate.nn.functional.dropouts import *
 from serrate.nn.functional.losses import *
+from serrate.nn.functional.norms import *
+from serrate.nn.functional.pooling import *
 from serrate.nn.functional.resampling import *
 
 __all__: list[str] = []
@@ -25,3 +31,6 @@ __all__ += losses.__all__
 __all__ += dropouts.__all__
 __all__ += classifiers.__all__
 __all__ += activations.__all__
+__all__ += convolution.__all__
+__all__ += norms.__all__
+__all__ += pooling.__all__

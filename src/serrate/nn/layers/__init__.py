@@ -5,13 +5,16 @@ from serrate.nn.layers import (
     attention,
     basic,
     classifiers,
+    convolution,
     dicts,
     dropouts,
     embeddings,
     lists,
     losses,
+    norms,
     padding,
     pairs,
+    pooling,
     resampling,
     transformer,
 )
@@ -19,13 +22,16 @@ from serrate.nn.layers.activations import *
 from serrate.nn.layers.attention import *
 from serrate.nn.layers.basic import *
 from serrate.nn.layers.classifiers import *
+from serrate.nn.layers.convolution import *
 from serrate.nn.layers.dicts import *
 from serrate.nn.layers.dropouts import *
 from serrate.nn.layers.embeddings import *
 from serrate.nn.layers.lists import *
 from serrate.nn.layers.losses import *
+from serrate.nn.layers.norms import *
 from serrate.nn.layers.padding import *
 from serrate.nn.layers.pairs import *
+from serrate.nn.layers.pooling import *
 from serrate.nn.layers.resampling import *
 from serrate.nn.layers.transformer import *
 
@@ -43,3 +49,6 @@ __all__ += dicts.__all__
 __all__ += embeddings.__all__
 __all__ += lists.__all__
 __all__ += losses.__all__
+__all__ += convolution.__all__
+__all__ += norms.__all__
+__all__ += pooling.__all__
