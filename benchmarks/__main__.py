@@ -15,6 +15,7 @@ from serrate.config import usable_cores
 
 SUITES = (
     "embedding",
+    "convolution",
     "lookup",
     "training",
     "dlrm",
@@ -23,6 +24,7 @@ SUITES = (
     "quantize",
     "int8",
     "elementwise",
+    "resampling",
     "sorting",
     "overhead",
 )

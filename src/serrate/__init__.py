@@ -216,6 +216,15 @@ _PACKAGES = [
 ]
 # and single names, with the module that holds each.
 _ELSEWHERE = {
+    "binary_cross_entropy_with_logits": "nn.functional.numbered",
+    "cosine_embedding_loss": "nn.functional.numbered",
+    "ctc_loss": "nn.functional.numbered",
+    "embedding": "nn.functional.numbered",
+    "hinge_embedding_loss": "nn.functional.numbered",
+    "kl_div": "nn.functional.numbered",
+    "margin_ranking_loss": "nn.functional.numbered",
+    "poisson_nll_loss": "nn.functional.numbered",
+    "triplet_margin_loss": "nn.functional.numbered",
     "qint8": "ao.markers",
 }
 __all__ += [*_operators, *_PACKAGES, *_ELSEWHERE]

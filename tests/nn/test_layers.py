@@ -17,7 +17,12 @@ layers = pytest.mark.parametrize(
 def test_every_layer_has_a_sample():
     classes = {name for name in nn.__all__ if name[0].isupper()}
     holders = {kind + shape for kind in ("Module", "Parameter") for shape in ("", "List", "Dict")}
-    assert classes - {name for name, *_ in LAYERS} == {*holders, "Buffer", "Sequential"}
+    assert classes - {name for name, *_ in LAYERS} == {
+        *holders,
+        "Buffer",
+        "LinearCrossEntropyOptions",
+        "Sequential",
+    }
 
 
 @layers

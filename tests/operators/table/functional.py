@@ -47,7 +47,13 @@ ROWS = [
         lambda x, alpha=1: np.where(x > 0, x, alpha * np.expm1(x)),
         Call(Values(5), alpha=0.5),
     ),
-    row("softplus", softplus, Call(Values(9), beta=2, threshold=1), Call(Exactly([-50.0, 100.0]))),
+    row(
+        "softplus",
+        softplus,
+        Call(Values(9), beta=2, threshold=1),
+        Call(Exactly([-50.0, 100.0])),
+        covers=("softplus_backward",),
+    ),
     row("logsigmoid", lambda x: -np.logaddexp(0, -x), Call(Exactly([-100.0, 100.0]))),
     row("silu", lambda x: x / (1 + np.exp(-x)), covers=("silu_backward",)),
     row(
@@ -55,7 +61,7 @@ ROWS = [
         gelu,
         Call(Values(7), approximate="tanh"),
         errors=[(Call(Values(2), approximate="fast"), RuntimeError, "'fast'")],
-        covers=("gelu_backward", "gelu_tanh"),
+        covers=("gelu_backward", "gelu_tanh", "gelu_tanh_backward"),
     ),
     row(
         "hardtanh",

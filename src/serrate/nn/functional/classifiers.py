@@ -88,7 +88,9 @@ class _Rescored(autograd.Function):
         return None, *(next(found) if is_needed else None for is_needed in needed)
 
 
-def _check_shapes(input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None) -> None:
+def _check(input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None) -> None:
+    if not input.is_floating_point():
+        raise RuntimeError(f"linear_cross_entropy: the input is {input.dtype}; pass floats")
     if (
         input.ndim not in (1, 2)
         or linear_weight.ndim < 2
@@ -134,7 +136,7 @@ def linear_cross_entropy(
     exists at a time.
     """
     reduction = chosen_reduction("linear_cross_entropy", reduction)
-    _check_shapes(input, linear_weight, linear_bias)
+    _check(input, linear_weight, linear_bias)
     ignored, outputs = -100 if ignore_index is None else ignore_index, linear_weight.shape[:-1]
 
     def score(
@@ -150,11 +152,13 @@ def linear_cross_entropy(
             label_smoothing=label_smoothing,
         )
 
-    if options is None or input.ndim == 1 or not len(input) or target.shape[:1] != input.shape[:1]:
+    if options is None:
         return score(input, linear_weight, linear_bias, target, reduction)
 
     wide = dtypes.widened(dtypes.promote_types(input.dtype, options.acc_dtype or input.dtype))
     matrix, bias = linear_weight.to(wide), None if linear_bias is None else linear_bias.to(wide)
+    if input.ndim == 1 or not len(input) or target.shape[:1] != input.shape[:1]:
+        return score(input.to(wide), matrix, bias, target, reduction).to(input.dtype)
     size = options._chunk_size(len(input), input.shape[1], math.prod(outputs))
     chunks = zip(input.split(size), target.split(size), strict=True)
     losses = _functions.cat(

@@ -35,7 +35,6 @@ def chosen_reduction(
 def reduced(losses: Any, reduction: str, dtype: dtypes.dtype, shares: Any = None) -> Tensor:
     """With `shares`, the mean divides by their sum instead of the number of losses."""
     if reduction != "none":
-        losses = losses.values() if losses.is_nested else losses
         losses = losses.mean() if reduction == "mean" and shares is None else losses.sum()
         if reduction == "mean" and shares is not None:
             losses = losses / shares.sum()
