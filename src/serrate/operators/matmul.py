@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from serrate.core import geometry
-from serrate.core.dtypes import Number, boolean
+from serrate.core.dtypes import INTEGERS, Number, boolean
 from serrate.core.operator import Api
 from serrate.core.registry import composite, structured
 from serrate.core.tensor import Spec, Tensor
@@ -141,9 +141,11 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return bmm(left, right).view(*batch, a[-2], b[-1])
 
 
-def _added(name: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+def added(name: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
     if input.dtype is not product.dtype:
         raise _dtype_error(name, input, product)
+    if product._dtype in INTEGERS:  # PyTorch drops the fractions.
+        beta, alpha = int(beta), int(alpha)
     # With beta 0 the input is ignored, NaN and all.
     start = input.expand(product.shape)
     return (
@@ -158,7 +160,7 @@ def addmm(
     """`beta * input + alpha * (mat1 @ mat2)`."""
     if beta == alpha == 1 and mat1.ndim == mat2.ndim == 2 and input.shape == mat2.shape[1:]:
         return linear(mat1, mat2.t(), input)
-    return _added("addmm", input, mm(mat1, mat2), beta, alpha)
+    return added("addmm", input, mm(mat1, mat2), beta, alpha)
 
 
 @composite(api=Api.ALL, out=True)
@@ -166,10 +168,10 @@ def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
-    return _added("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+    return added("baddbmm", input, bmm(batch1, batch2), beta, alpha)
 
 
-def _check_ranks(name: str, left: Tensor, right: Tensor, ranks: tuple[int, int]) -> None:
+def check_ranks(name: str, left: Tensor, right: Tensor, ranks: tuple[int, int]) -> None:
     if (left.ndim, right.ndim) != ranks:
         raise RuntimeError(
             f"{name}: the shapes are {list(left.shape)} and {list(right.shape)}; "
@@ -180,19 +182,19 @@ def _check_ranks(name: str, left: Tensor, right: Tensor, ranks: tuple[int, int])
 @composite(out=True)
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """A matrix times a vector."""
-    _check_ranks("mv", input, vec, (2, 1))
+    check_ranks("mv", input, vec, (2, 1))
     return matmul(input, vec)
 
 
 @composite(out=True)
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The sum of two vectors' products."""
-    _check_ranks("dot", input, tensor, (1, 1))
+    check_ranks("dot", input, tensor, (1, 1))
     return matmul(input, tensor)
 
 
-@composite(out=True)
+@composite(out=True, aliases=("ger",))
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The matrix of every product of an element of one vector with one of the other."""
-    _check_ranks("outer", input, vec2, (1, 1))
+    check_ranks("outer", input, vec2, (1, 1))
     return input.unsqueeze(1) * vec2

@@ -12,7 +12,7 @@ from serrate.core import dtypes
 from serrate.core.dtypes import NUMBERS, Number
 from serrate.core.geometry import Dims
 from serrate.core.operator import Api
-from serrate.core.registry import composite, structured
+from serrate.core.registry import OPERATORS, composite, structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.lang.maths import exp_nonpositive
 from serrate.lang.types import float64
@@ -236,10 +236,14 @@ def norm(
     keepdim: bool = False,
     dtype: DType = None,
 ) -> Tensor:
-    """The p-norm over some dimensions, or all, taken together as one vector. "fro" is 2."""
+    """The p-norm over some dimensions, or all, taken together as one vector.
+
+    "fro" is 2, and "nuc" is the sum of the singular values of the matrices in two dimensions.
+    """
+    if p == "nuc":  # Linear algebra is built on this module, so it cannot be imported here.
+        return OPERATORS["linalg_norm"].function(input, p, dim, keepdim, dtype=dtype)
     if isinstance(p, str) and p != "fro":
-        error = NotImplementedError if p == "nuc" else RuntimeError
-        raise error(f'norm: there is no {p!r} norm; pass a number or "fro"')
+        raise RuntimeError(f'norm: there is no {p!r} norm; pass a number, "fro" or "nuc"')
     if dtype is not None and isinstance(input, Tensor):
         dtype = dtypes.as_dtype("norm", dtype)
         check_floating("norm", input._dtype.to_real())
