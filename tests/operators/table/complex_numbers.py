@@ -60,7 +60,7 @@ ROWS = [
     Row("conj_physical", [Call(numbers(2, 3))], np.conj, PARTS),
     Row("adjoint", MATRIX, lambda z: z.conj().T, EITHER, call=_conjugated(lambda z: z.adjoint())),
     Row("angle", [*MATRIX, Call(Exactly([1, -1], grad=False))], np.angle, EITHER),
-    Row("sgn", [*MATRIX, Call(Exactly([0, -2], grad=False))], np.sign, EITHER),
+    Row("sgn", [Call(numbers(2, 3)), Call(Exactly([0, -2], grad=False))], np.sign, EITHER),
     Row("isreal", [*MATRIX, Call(Exactly([1, 1j], "complex128"))], np.isreal, EITHER),
     Row("is_complex", MATRIX, np.iscomplexobj, EITHER),
     *[Row(f"is_{name}", MATRIX, lambda z: False, EITHER) for name in ("conj", "neg")],

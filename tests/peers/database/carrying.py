@@ -51,7 +51,7 @@ class Carrier:
             return self.carry(entry.op)
         if entry.name in ADAPTERS:
             return ADAPTERS[entry.name]
-        if entry.name.startswith("__"):
+        if entry.name.startswith("__") or entry.op is getattr(torch.Tensor, entry.name, None):
             return getattr(serrate.Tensor, entry.name)
         return functools.reduce(getattr, entry.name.split("."), serrate)
 

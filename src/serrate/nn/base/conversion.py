@@ -51,8 +51,8 @@ class Conversion(Tree):
     def to(self, *args: Any, non_blocking: bool = False, **kwargs: Any) -> Self:
         """Convert in place to a `device`, a `dtype`, both, or those of a `tensor`.
 
-        Only floating-point and complex members change their dtype. `memory_format` applies to those of four or
-        five dimensions.
+        Only floating-point and complex members change their dtype. `memory_format` applies to
+        those of four or five dimensions.
         """
         if args and isinstance(args[-1], bool):
             args, non_blocking = args[:-1], args[-1]

@@ -1,0 +1,258 @@
+"""From lengths to offsets, and from offsets to the positions that they span."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from serrate.core import dtypes, geometry
+from serrate.core.geometry import as_integer, as_shape
+from serrate.core.operator import Api
+from serrate.core.registry import composite, structured
+from serrate.core.tensor import Spec, Tensor
+from serrate.lang import int64, parallel, row, scratch
+from serrate.lang.kernels import trusted_kernel
+from serrate.operators.indexing.patterns import pad
+from serrate.operators.reductions.kernels import ceil_div
+from serrate.operators.segments.lengths import offsets_of
+from serrate.operators.segments.walking import (
+    SegmentError,
+    check_index_vector,
+    check_offsets,
+    check_size,
+    each_stretch,
+    launch,
+    piece_count,
+    piece_size,
+    segment_count,
+)
+
+_BLOCK = 8192
+MOST = {4: (1 << 31) - 1, 8: (1 << 63) - 1}  # By the size of an integer.
+
+# Running sums
+
+
+@trusted_kernel
+def _add_up(out: Any, terms: Any, most: int) -> None:
+    """Each line's running sums, after a zero if `out` has room for one. None may pass `most`."""
+    lines, count = terms.shape
+    blocks, lead = ceil_div(count, _BLOCK), out.shape[1] - count
+    sums, bits = scratch(int64, lines * blocks), int64(0)
+    for piece in parallel(lines * blocks, work=lines * count // 2):
+        first, total, seen = piece % blocks * _BLOCK, int64(0), int64(0)
+        for j in row(first, min(first + _BLOCK, count)):
+            term = int64(terms[piece // blocks, j])
+            total += term
+            seen |= term
+        sums[piece] = total
+        bits |= seen
+
+    # With no negative or huge term, a line's last sum is its largest, and has not wrapped around.
+    doubtful = (bits < 0) | (bits > MOST[8] // max(count, 1))
+    for line in range(lines):
+        before = int64(0)
+        for piece in range(line * blocks, (line + 1) * blocks):
+            sums[piece], before = before, before + sums[piece]
+        doubtful |= before > most
+        if lead:
+            out[line, 0] = 0
+    if doubtful:
+        _check_terms(terms, most)
+
+    for piece in parallel(lines * blocks, work=lines * count * 4):
+        first, total = piece % blocks * _BLOCK, sums[piece]
+        source, target = terms[piece // blocks], out[piece // blocks]
+        for j in range(first, min(first + _BLOCK, count)):
+            total += int64(source[j])
+            target[j + lead] = total
+
+
+def _check_terms(terms: Any, most: Any) -> None:
+    for line in range(len(terms)):
+        total = int64(0)
+        for j in range(terms.shape[1]):
+            term, position = int64(terms[line, j]), line * terms.shape[1] + j
+            if total > most - term if term > 0 else total < -most - 1 - term:
+                raise SegmentError(
+                    f"the sum overflows at position {position}, where {term} is added to {total}; "
+                    "use a wider dtype"
+                )
+            total += term
+
+
+def fill_offsets(out: np.ndarray, lengths: np.ndarray, size: int, caller: str) -> None:
+    """The offsets of lengths, in row-major order, that divide at most `size` values."""
+    assert offsets_of.fill is not None
+    offsets_of.fill(out, lengths.reshape(-1), size, False, caller)
+
+
+def check_lengths(caller: str, lengths: Tensor) -> None:
+    if lengths._dtype not in (dtypes.int32, dtypes.int64):
+        raise RuntimeError(f"{caller}: the lengths are {lengths._dtype}; pass int32 or int64")
+
+
+@structured(api=Api.INTERNAL, out=False)
+def whole_sums(terms: Tensor, kind: str, caller: str) -> Spec:
+    """Running sums of integers, in their own dtype, which must not overflow."""
+    if terms._dtype not in (dtypes.int32, dtypes.int64):
+        raise RuntimeError(f"{caller}: the tensor is {terms._dtype}; pass floats, int32 or int64")
+    shape = terms._shape
+    return Spec((*shape[:-1], shape[-1] + 1) if kind == "complete" else shape, terms._dtype)
+
+
+@whole_sums.implementation
+def _(out: np.ndarray, terms: np.ndarray, kind: str, caller: str) -> None:
+    if kind != "complete" or terms.ndim == 1:
+        out, terms = out.reshape(1, -1), terms.reshape(1, -1)
+    if kind == "exclusive":
+        terms = terms[:, :-1]
+    launch(caller, _add_up, out, terms, MOST[out.itemsize])
+
+
+def _running_sums(caller: str, terms: Tensor, kind: str) -> Tensor:
+    if not terms._dtype.is_floating_point:
+        return whole_sums(terms, kind, caller)
+    if kind == "complete":
+        return pad(terms.cumsum(-1, dtype=terms._dtype), (1, 0))
+    sums = terms.flatten().cumsum(0, dtype=terms._dtype)
+    return (pad(sums, (1, 0))[:-1] if kind == "exclusive" else sums).view(terms._shape)
+
+
+@composite(api=Api.FBGEMM)
+def asynchronous_inclusive_cumsum(t_in: Tensor) -> Tensor:
+    """The sum up to and with each element, in row-major order. The dtype stays."""
+    return _running_sums("asynchronous_inclusive_cumsum", t_in, "inclusive")
+
+
+@composite(api=Api.FBGEMM)
+def asynchronous_exclusive_cumsum(t_in: Tensor) -> Tensor:
+    """The sum of what comes before each element, in row-major order. The dtype stays."""
+    return _running_sums("asynchronous_exclusive_cumsum", t_in, "exclusive")
+
+
+def check_rank(caller: str, what: str, tensor: Tensor, *ranks: int) -> None:
+    if len(tensor._shape) not in ranks:
+        raise RuntimeError(
+            f"{caller}: `{what}` has shape {list(tensor._shape)}; "
+            f"pass a tensor of {' or '.join(map(str, ranks))} dimensions"
+        )
+
+
+@composite(api=Api.FBGEMM)
+def asynchronous_complete_cumsum(t_in: Tensor) -> Tensor:
+    """Zero and then the running sums, of a vector or of each row: the offsets of lengths."""
+    check_rank("asynchronous_complete_cumsum", "t_in", t_in, 1, 2)
+    return _running_sums("asynchronous_complete_cumsum", t_in, "complete")
+
+
+@composite(api=Api.FBGEMM)
+def asynchronous_batched_complete_cumsum(values: Tensor) -> Tensor:
+    """Zero and then the running sums, of each row of a matrix."""
+    check_rank("asynchronous_batched_complete_cumsum", "values", values, 2)
+    return _running_sums("asynchronous_batched_complete_cumsum", values, "complete")
+
+
+# Ranges
+
+
+def checked_choice(choices: Any, position: Any, count: Any) -> Any:
+    """For a kernel: an entry of a permutation of `count` things."""
+    choice = int64(choices[position])
+    if choice < 0 or choice >= count:
+        raise SegmentError(
+            f"the permutation has {choice} at position {position}; pass numbers from 0 and "
+            f"below {count}"
+        )
+    return choice
+
+
+@structured(api=Api.INTERNAL, out=False)
+def count_along(
+    offsets: Tensor,
+    choices: Tensor | None,
+    sources: Tensor | None,
+    total: int,
+    dtype: dtypes.dtype,
+    caller: str,
+) -> Spec:
+    """In each segment `i`, consecutive numbers: from 0, or else from `sources[choices[i]]`."""
+    count = segment_count(caller, offsets)
+    check_size(caller, "the size of the result", total)
+    geometry.check_shape(caller, (total,))
+    if choices is not None and sources is not None:
+        check_index_vector(caller, "permutation's entries", choices)
+        segment_count(caller, sources)
+        if choices._shape[0] != count:
+            raise RuntimeError(
+                f"{caller}: the permutation has {choices._shape[0]} entries, and there are "
+                f"{count + 1} output offsets; pass one more offset than entries"
+            )
+    return Spec((total,), dtype)
+
+
+@count_along.implementation
+def _(out: Any, offsets: Any, choices: Any, sources: Any, total: int, _: Any, caller: str) -> None:
+    launch(caller, _count_along, out, offsets, choices, sources, MOST[out.itemsize], piece_size(1))
+
+
+@trusted_kernel
+def _count_along(out: Any, offsets: Any, choices: Any, sources: Any, most: int, size: int) -> None:
+    def visit(segment: Any, start: Any, stop: Any, low: Any, high: Any) -> None:
+        first = int64(0)
+        if choices is not None:
+            choice = checked_choice(choices, segment, len(sources) - 1)
+            first, room = int64(sources[choice]), sources[choice + 1] - sources[choice]
+            if stop - start > room:
+                raise SegmentError(
+                    f"the output segment at position {segment} has length {stop - start}, and its "
+                    f"source {room}; pass the offsets of the permuted lengths"
+                )
+        for j in row(low, high):
+            out[j] = j + (first - start)
+
+    total, count = len(out), len(offsets) - 1
+    check_offsets(offsets, total, True)
+    if choices is not None:
+        check_offsets(sources, most)
+    for piece in parallel(piece_count(total, count, size), work=total + 8 * count):
+        each_stretch(piece, size, offsets, total, visit)
+
+
+@composite(api=Api.FBGEMM)
+def lengths_range(t_in: Tensor, shape: list[int] | None = None) -> Tensor:
+    """For each length `n`, the numbers from 0 up to `n`, end to end.
+
+    `shape`, if given, must have as many elements as that makes.
+    """
+    caller = "lengths_range"
+    check_index_vector(caller, "lengths", t_in)
+    size = min(MOST[t_in.itemsize], 1 << 60) if shape is None else prod(as_shape(caller, shape))
+    offsets = offsets_of(t_in, size, False, caller)
+    total = int(offsets[-1]) if shape is None else size
+    return count_along(offsets, None, None, total, t_in._dtype, caller)
+
+
+@composite(api=Api.FBGEMM)
+def offsets_range(offsets: Tensor, range_size: int) -> Tensor:
+    """Each position's distance from the start of its segment. The last ends at `range_size`."""
+    caller = "offsets_range"
+    check_index_vector(caller, "offsets", offsets)
+    range_size = as_integer(caller, "`range_size`", range_size)
+    check_size(caller, "`range_size`", range_size)
+    dtypes.check_fits(caller, range_size, offsets._dtype)
+    ends = pad(offsets, (0, 1), range_size)
+    return count_along(ends, None, None, range_size, offsets._dtype, caller)
+
+
+@composite(api=Api.FBGEMM)
+def expand_into_jagged_permute(
+    permute: Tensor, input_offset: Tensor, output_offset: Tensor, output_size: int
+) -> Tensor:
+    """From a permutation of segments, that of their values.
+
+    Segment `i` of the result counts up from `input_offset[permute[i]]`.
+    """
+    caller = "expand_into_jagged_permute"
+    total = as_integer(caller, "`output_size`", output_size)
+    return count_along(output_offset, permute, input_offset, total, permute._dtype, caller)
