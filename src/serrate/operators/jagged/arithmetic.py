@@ -1,6 +1,7 @@
 """Sums, products and softmax."""
 
 from functools import reduce
+from typing import Any
 
 from serrate.core import dtypes, geometry
 from serrate.core.operator import Api, Tensors
@@ -8,24 +9,28 @@ from serrate.core.registry import composite
 from serrate.core.tensor import Tensor
 from serrate.operators.segments.heads import weigh_heads
 from serrate.operators.segments.mixed import add_padded, add_to_padded, multiply_padded
-from serrate.operators.segments.padding import check_dense
+from serrate.operators.segments.padding import slots_of
 from serrate.operators.segments.products import segment_mm, segment_outer
 from serrate.operators.segments.softmax import segment_softmax
-from serrate.operators.segments.walking import check_values, segment_count
+from serrate.operators.segments.walking import segment_count
 
 
-def _alike(caller: str, values: Tensor, offsets: Tensors, *denses: Tensor) -> Tensors:
-    """The operands in their common dtype, with their trailing dimensions broadcast."""
-    operands, dtype, inner = (values, *denses), values._dtype, values._shape[1:]
-    outer = len(offsets) + 1
-    if all(each._dtype is dtype and each._shape[outer:] == inner for each in denses):
-        return operands
-    check_values(caller, values)
+def _operands(caller: str, values: Tensor, offsets: Tensors, *denses: Tensor) -> tuple[Any, ...]:
+    """As the kernels' operators take them: in one dtype, with trailing dimensions broadcast."""
+    segments, outer = slots_of(denses[0], offsets, caller), len(offsets) + 1
     for dense in denses:
-        theirs = check_dense(caller, dense, offsets)
-        if len(theirs) != len(inner):
-            return operands  # For the shape rule to refuse.
-        inner = geometry.broadcast(caller, inner, theirs)
+        if dense._dtype is not values._dtype or dense._shape[outer:] != values._shape[1:]:
+            values, *alike = _made_alike(caller, outer, values, *denses)
+            return values, offsets[-1], segments, *alike
+    return values, offsets[-1], segments, *denses
+
+
+def _made_alike(caller: str, outer: int, values: Tensor, *denses: Tensor) -> list[Tensor]:
+    operands, inner = [values, *denses], values._shape[1:]
+    if not values.ndim or any(each.ndim != outer + len(inner) for each in denses):
+        return operands  # For the shape rule to refuse.
+    for dense in denses:
+        inner = geometry.broadcast(caller, inner, dense._shape[outer:])
     dtype = reduce(dtypes.promote_types, [each._dtype for each in operands])
     return [
         each.to(dtype).expand(*each._shape[: each.ndim - len(inner)], *inner) for each in operands
@@ -36,8 +41,7 @@ def _alike(caller: str, values: Tensor, offsets: Tensors, *denses: Tensor) -> Te
 def jagged_dense_elementwise_add(x_values: Tensor, x_offsets: Tensors, y: Tensor) -> Tensor:
     """The padded tensor `y` plus a jagged one, which is truncated to fit it."""
     name = "jagged_dense_elementwise_add"
-    values, dense = _alike(name, x_values, x_offsets, y)
-    return add_to_padded(dense, values, x_offsets, name)
+    return add_to_padded(*_operands(name, x_values, x_offsets, y), name)
 
 
 @composite(api=Api.FBGEMM)
@@ -46,8 +50,7 @@ def jagged_dense_elementwise_add_jagged_output(
 ) -> tuple[Tensor, list[Tensor]]:
     """Each value plus its entry in the padded `y`, if it has one; and the offsets."""
     name = "jagged_dense_elementwise_add_jagged_output"
-    values, *denses = _alike(name, x_values, x_offsets, y)
-    return add_padded(values, x_offsets, denses, name), list(x_offsets)
+    return add_padded(*_operands(name, x_values, x_offsets, y), None, name), list(x_offsets)
 
 
 @composite(api=Api.FBGEMM)
@@ -56,8 +59,7 @@ def jagged_dense_dense_elementwise_add_jagged_output(
 ) -> tuple[Tensor, list[Tensor]]:
     """Each value plus its entries in two padded tensors of one shape; and the offsets."""
     name = "jagged_dense_dense_elementwise_add_jagged_output"
-    values, *denses = _alike(name, x_values, x_offsets, y_0, y_1)
-    return add_padded(values, x_offsets, denses, name), list(x_offsets)
+    return add_padded(*_operands(name, x_values, x_offsets, y_0, y_1), name), list(x_offsets)
 
 
 @composite(api=Api.FBGEMM)
@@ -66,8 +68,7 @@ def jagged_dense_elementwise_mul(
 ) -> tuple[Tensor, list[Tensor]]:
     """Each value times its entry in the padded `y`, or times zero; and the offsets."""
     name = "jagged_dense_elementwise_mul"
-    values, dense = _alike(name, x_values, x_offsets, y)
-    return multiply_padded(values, x_offsets, dense, name), list(x_offsets)
+    return multiply_padded(*_operands(name, x_values, x_offsets, y), name), list(x_offsets)
 
 
 @composite(api=Api.FBGEMM)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from serrate.core.operator import Api, Tensors
 from serrate.core.registry import composite
 from serrate.core.tensor import Tensor
-from serrate.operators.segments.lengths import offsets_of
+from serrate.operators.segments.lengths import last_offset, offsets_of
 from serrate.operators.segments.padding import check_dense, pad_segments, unpad_segments
 from serrate.operators.segments.walking import check_values
 
@@ -66,7 +66,7 @@ def dense_to_jagged(
     name, total = "dense_to_jagged", total_L
     if total is None:
         check_dense(name, dense, x_offsets)
-        total = max(int(x_offsets[-1][-1]), 0)
+        total = max(last_offset(name, x_offsets[-1]), 0)  # The kernel reports a negative one.
     return unpad_segments(dense, x_offsets, total, name), list(x_offsets)
 
 

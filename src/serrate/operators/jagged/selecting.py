@@ -9,13 +9,16 @@ from serrate.core.tensor import Spec, Tensor
 from serrate.lang import int64, parallel, row
 from serrate.lang.kernels import trusted_kernel
 from serrate.operators.segments.lengths import (
+    last_offset,
     matching_offsets,
     offsets_of,
-    selected_runs,
-    sliced_runs,
+    picked_lengths,
+    picked_starts,
+    sliced_lengths,
 )
 from serrate.operators.segments.runs import add_runs, copy_runs
 from serrate.operators.segments.walking import (
+    LARGEST_SIZE,
     bounds,
     check_offsets,
     check_size,
@@ -34,7 +37,17 @@ def _height(caller: str, values: Tensor) -> int:
 
 
 def _copied(values: Tensor, starts: Tensor, ends: Tensor, total: int | None, caller: str) -> Tensor:
-    return copy_runs(values, starts, ends, int(ends[-1]) if total is None else total, caller)
+    total = last_offset(caller, ends) if total is None else total
+    return copy_runs(values, starts, ends, total, caller)
+
+
+def _picked(
+    offsets: Tensor, indices: Tensor, keys: int, dtype: dtypes.dtype, caller: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The starts and lengths of the rows that the indices name, and their offsets once joined."""
+    lengths = picked_lengths(offsets, indices, keys, dtype, caller)
+    starts = picked_starts(offsets, indices, keys, caller)
+    return starts, lengths, offsets_of(lengths, LARGEST_SIZE, False, caller)
 
 
 @composite(api=Api.FBGEMM)
@@ -46,9 +59,8 @@ def jagged_index_select(
     `num_dense_output_rows` is the number of values to give, if known. Any to spare are zero.
     """
     name = "jagged_index_select"
-    height = _height(name, values)
-    offsets = offsets_of(lengths, height, False, name)
-    starts, chosen, ends = selected_runs(offsets, height, indices, 1, lengths._dtype, name)
+    offsets = offsets_of(lengths, _height(name, values), False, name)
+    starts, chosen, ends = _picked(offsets, indices, 1, lengths._dtype, name)
     return [_copied(values, starts, ends, num_dense_output_rows, name), chosen]
 
 
@@ -56,7 +68,7 @@ def _runs_between(
     all_ends: Tensor, height: int, indices: Tensor, chosen_ends: Tensor, caller: str
 ) -> tuple[Tensor, Tensor]:
     offsets = offsets_of(all_ends, height, True, caller)
-    starts, _, ends = selected_runs(offsets, height, indices, 1, dtypes.int64, caller)
+    starts, _, ends = _picked(offsets, indices, 1, dtypes.int64, caller)
     return starts, matching_offsets(ends, chosen_ends, True, caller)
 
 
@@ -128,7 +140,7 @@ def keyed_jagged_index_select_dim1(
         raise RuntimeError(
             f"{name}: there are {weights._shape[0]} weights; pass {height}, one for each value"
         )
-    starts, chosen, ends = selected_runs(offsets, height, indices, keys, lengths._dtype, name)
+    starts, chosen, ends = _picked(offsets, indices, keys, lengths._dtype, name)
     results = [_copied(values, starts, ends, selected_lengths_sum, name), chosen]
     if weights is not None:
         results.append(_copied(weights, starts, ends, results[0]._shape[0], name))
@@ -140,8 +152,9 @@ def _sliced(
 ) -> tuple[Tensor, Tensor]:
     height = _height(caller, values)
     offsets = offsets_of(lengths, height, False, caller)
-    starts, kept, ends = sliced_runs(offsets, height, skips, limit, lengths._dtype, caller)
-    return _copied(values, starts, ends, None, caller), kept
+    kept = sliced_lengths(lengths, skips, limit, caller)
+    starts = offsets[:-1] if skips is None else offsets[:-1] + skips
+    return _copied(values, starts, offsets_of(kept, height, False, caller), None, caller), kept
 
 
 @composite(api=Api.FBGEMM)
@@ -202,5 +215,5 @@ def masked_select_jagged_1d(
             f"{list(mask._shape)}; pass two vectors of one length"
         )
     offsets = offsets_of(lengths, min(len(values), len(mask)), False, name)
-    counts, used = count_kept(mask, offsets, lengths._dtype, name), int(offsets[-1])
+    counts, used = count_kept(mask, offsets, lengths._dtype, name), last_offset(name, offsets)
     return values[:used].masked_select(mask[:used]), counts

@@ -7,18 +7,15 @@ import numpy as np
 from serrate.core import dtypes
 from serrate.core.operator import Api
 from serrate.core.registry import structured
-from serrate.core.tensor import Spec, Tensor
-from serrate.lang import int64
+from serrate.core.tensor import Spec, Tensor, data_of
+from serrate.lang import int64, row
 from serrate.lang.kernels import trusted_kernel
 from serrate.operators.embedding.walking import within
 from serrate.operators.segments.walking import (
     SegmentError,
-    bounds,
     check_index_vector,
-    check_offsets,
     check_size,
     launch,
-    length_limit,
     segment_count,
 )
 
@@ -87,40 +84,49 @@ def _(offsets: np.ndarray, given: np.ndarray, cumulative: bool, caller: str) -> 
     return offsets
 
 
-@structured(api=Api.INTERNAL, out=False, outputs=("starts", "lengths", "out_offsets"))
-def selected_runs(
-    offsets: Tensor,
-    total: int,
-    indices: Tensor,
-    keys: int,
-    dtype: dtypes.dtype,
-    caller: str,
-) -> tuple[Spec, ...]:
-    """The segments that the indices name, in each of `keys` equal groups of segments."""
+def last_offset(caller: str, offsets: Tensor) -> int:
+    """Unchecked, for the size of a result."""
+    segment_count(caller, offsets)
+    return data_of(offsets).item(-1)
+
+
+def _describe_picked(
+    offsets: Tensor, indices: Tensor, keys: int, dtype: dtypes.dtype, caller: str
+) -> Spec:
     check_index_vector(caller, "indices", indices)
     count = segment_count(caller, offsets)
     if count % keys if keys > 0 else count or keys:
         raise RuntimeError(f"{caller}: {keys} keys cannot share {count} rows; pass equal shares")
-    return _describe_runs(keys * indices._shape[0], dtype)
+    return Spec((keys * indices._shape[0],), dtype)
 
 
-def _describe_runs(count: int, dtype: dtypes.dtype) -> tuple[Spec, ...]:
-    return Spec((count,), dtypes.int64), Spec((count,), dtype), Spec((count + 1,), dtypes.int64)
+@structured(api=Api.INTERNAL, out=False)
+def picked_starts(offsets: Tensor, indices: Tensor, keys: int, caller: str) -> Spec:
+    """Where the segments start that the indices name, in each of `keys` equal groups of them."""
+    return _describe_picked(offsets, indices, keys, dtypes.int64, caller)
 
 
-@selected_runs.implementation
-def _(*arguments: Any) -> None:
-    *operands, _dtype, caller = arguments
-    launch(caller, _select, *operands)
+@structured(api=Api.INTERNAL, out=False)
+def picked_lengths(
+    offsets: Tensor, indices: Tensor, keys: int, dtype: dtypes.dtype, caller: str
+) -> Spec:
+    """The lengths that go with `picked_starts`."""
+    return _describe_picked(offsets, indices, keys, dtype, caller)
+
+
+@picked_starts.implementation
+def _(out: Any, offsets: Any, indices: Any, keys: int, caller: str) -> None:
+    launch(caller, _pick, out, offsets, indices, keys, False)
+
+
+@picked_lengths.implementation
+def _(out: Any, offsets: Any, indices: Any, keys: int, dtype: Any, caller: str) -> None:
+    launch(caller, _pick, out, offsets, indices, keys, True)
 
 
 @trusted_kernel
-def _select(
-    starts: Any, lengths: Any, ends: Any, offsets: Any, total: int, indices: Any, keys: int
-) -> None:
-    check_offsets(offsets, total)
+def _pick(out: Any, offsets: Any, indices: Any, keys: int, measure: bool) -> None:
     batch = (len(offsets) - 1) // max(keys, 1)
-    ends[0] = end = int64(0)
     for key in range(keys):
         for i in range(len(indices)):
             if not within(indices[i], batch):
@@ -128,54 +134,37 @@ def _select(
                     f"the index at position {i} is {indices[i]}, but there are {batch} rows; "
                     "pass indices from 0 to one less than that"
                 )
-            start, stop = bounds(offsets, key * batch + indices[i], total)
-            end += stop - start
-            run = key * len(indices) + i
-            starts[run], lengths[run], ends[run + 1] = start, stop - start, end
+            start, stop = (offsets[key * batch + indices[i] + n] for n in (0, 1))
+            out[key * len(indices) + i] = stop - start if measure else start
 
 
-@structured(api=Api.INTERNAL, out=False, outputs=("starts", "lengths", "out_offsets"))
-def sliced_runs(
-    offsets: Tensor,
-    total: int,
-    skips: Tensor | None,
-    max_length: int,
-    dtype: dtypes.dtype,
-    caller: str,
-) -> tuple[Spec, ...]:
-    """At most `max_length` values of each segment `i`, after its first `skips[i]`."""
-    count = segment_count(caller, offsets)
+@structured(api=Api.INTERNAL, out=False)
+def sliced_lengths(lengths: Tensor, skips: Tensor | None, max_length: int, caller: str) -> Spec:
+    """What is left of each length, up to `max_length`, once `skips` values are skipped."""
+    check_index_vector(caller, "lengths", lengths)
     check_size(caller, "the maximum length", max_length)
     if skips is not None:
         check_index_vector(caller, "starts", skips)
-        if skips._shape[0] != count:
+        if skips._shape != lengths._shape:
             raise RuntimeError(
-                f"{caller}: there are {skips._shape[0]} starts; pass {count}, one for each row"
+                f"{caller}: there are {skips._shape[0]} starts; pass {lengths._shape[0]}, one for "
+                "each row"
             )
-    return _describe_runs(count, dtype)
+    return Spec(lengths._shape, lengths._dtype)
 
 
-@sliced_runs.implementation
-def _(*arguments: Any) -> None:
-    *operands, max_length, _dtype, caller = arguments
-    launch(caller, _slice, *operands, length_limit(max_length))
+@sliced_lengths.implementation
+def _(out: Any, lengths: Any, skips: Any, max_length: int, caller: str) -> None:
+    launch(caller, _slice, out, lengths, skips, max_length)
 
 
 @trusted_kernel
-def _slice(
-    starts: Any, lengths: Any, ends: Any, offsets: Any, total: int, skips: Any, limit: int
-) -> None:
-    check_offsets(offsets, total)
-    ends[0] = end = int64(0)
-    for i in range(len(starts)):
-        start, stop = bounds(offsets, i, total)
-        if skips is not None:
-            if not within(skips[i], stop - start + 1):
-                raise SegmentError(
-                    f"the start at position {i} is {skips[i]}; pass one from 0 to {stop - start}, "
-                    "the length of that row"
-                )
-            start += skips[i]
-        length = min(stop - start, limit)
-        end += length
-        starts[i], lengths[i], ends[i + 1] = start, length, end
+def _slice(out: Any, lengths: Any, skips: Any, limit: int) -> None:
+    for i in row(len(out)):
+        skip = 0 if skips is None else skips[i]
+        if not 0 <= skip <= lengths[i]:
+            raise SegmentError(
+                f"the start at position {i} is {skip}; pass one from 0 to {lengths[i]}, the "
+                "length of that row"
+            )
+        out[i] = min(lengths[i] - skip, limit)

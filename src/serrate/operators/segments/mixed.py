@@ -1,27 +1,31 @@
-"""Arithmetic between jagged values and padded dense tensors, in one pass and with no copy."""
+"""Arithmetic between jagged values and padded dense tensors, in one pass and with no copy.
+
+The operators take `offsets` and `segments` as those of `padding.py` do.
+"""
 
 from typing import Any
 
-from serrate.core.operator import Api, Tensors
+from serrate.core.operator import Api
 from serrate.core.registry import structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.operators.segments.padding import (
-    Arrays,
-    check_dense,
     pad_into,
-    padded_like,
+    padded_gradient,
     unpad_into,
-    unpad_segments,
+    unpadded_gradient,
+    value_shape,
 )
 from serrate.operators.segments.walking import check_values
 
 
-def _check(values: Tensor, offsets_list: Tensors, denses: Tensors, caller: str) -> None:
+def _check(
+    caller: str, values: Tensor, offsets: Tensor, segments: Tensor | None, *denses: Tensor
+) -> None:
     check_values(caller, values)
-    if values._dtype.is_complex or not denses:
-        raise NotImplementedError(f"{caller}: it needs real values and a dense tensor")
+    if values._dtype.is_complex:
+        raise NotImplementedError(f"{caller}: the values are {values._dtype}; pass real ones")
     for dense in denses:
-        fits = check_dense(caller, dense, offsets_list) == values._shape[1:]
+        fits = value_shape(caller, dense, offsets, segments) == values._shape[1:]
         if not fits or dense._shape != denses[0]._shape or dense._dtype is not values._dtype:
             forms = " and ".join(f"{each._dtype} {list(each._shape)}" for each in denses)
             raise RuntimeError(
@@ -31,29 +35,33 @@ def _check(values: Tensor, offsets_list: Tensors, denses: Tensors, caller: str) 
 
 
 @structured(api=Api.INTERNAL, out=False)
-def add_to_padded(dense: Tensor, values: Tensor, offsets_list: Tensors, caller: str) -> Spec:
+def add_to_padded(
+    values: Tensor, offsets: Tensor, segments: Tensor | None, dense: Tensor, caller: str
+) -> Spec:
     """A padded tensor, plus the values that it has places for."""
-    _check(values, offsets_list, [dense], caller)
+    _check(caller, values, offsets, segments, dense)
     return Spec(dense._shape, dense._dtype)
 
 
 @add_to_padded.implementation
-def _(out: Any, dense: Any, values: Any, levels: Arrays, caller: str) -> None:
-    pad_into(out, dense, values, levels, 0, caller)
+def _(out: Any, values: Any, offsets: Any, segments: Any, dense: Any, caller: str) -> None:
+    pad_into(out, values, offsets, segments, 0, caller, dense)
 
 
-add_to_padded.derivative(
-    dense=lambda grad: grad,
-    values=lambda grad, offsets_list, values_shape, caller: unpad_segments(
-        grad, offsets_list, values_shape[0], caller
-    ),
-)
+add_to_padded.derivative(values=unpadded_gradient, dense=lambda grad: grad)
 
 
 @structured(api=Api.INTERNAL, out=False)
-def add_padded(values: Tensor, offsets_list: Tensors, denses: Tensors, caller: str) -> Spec:
-    """Each value plus its entries in some padded tensors, which are zero past their edges."""
-    _check(values, offsets_list, denses, caller)
+def add_padded(
+    values: Tensor,
+    offsets: Tensor,
+    segments: Tensor | None,
+    dense: Tensor,
+    other: Tensor | None,
+    caller: str,
+) -> Spec:
+    """Each value plus its entries in one or two padded tensors, which are zero past their edges."""
+    _check(caller, values, offsets, segments, *([dense] if other is None else [dense, other]))
     return Spec(values._shape, values._dtype)
 
 
@@ -64,22 +72,22 @@ def _sum(value: Any, *entries: Any) -> Any:
 
 
 @add_padded.implementation
-def _(out: Any, values: Any, levels: Arrays, denses: Arrays, caller: str) -> None:
-    unpad_into(out, values, denses, levels, _sum, 0, caller)
+def _(
+    out: Any, values: Any, offsets: Any, segments: Any, dense: Any, other: Any, caller: str
+) -> None:
+    denses = [dense] if other is None else [dense, other]
+    unpad_into(out, values, offsets, segments, _sum, caller, *denses)
 
 
-add_padded.derivative(
-    values=lambda grad: grad,
-    denses=lambda grad, offsets_list, denses_shape, caller: (
-        [padded_like(grad, offsets_list, denses_shape[0], caller)] * len(denses_shape)
-    ),
-)
+add_padded.derivative(values=lambda grad: grad, dense=padded_gradient, other=padded_gradient)
 
 
 @structured(api=Api.INTERNAL, out=False)
-def multiply_padded(values: Tensor, offsets_list: Tensors, dense: Tensor, caller: str) -> Spec:
+def multiply_padded(
+    values: Tensor, offsets: Tensor, segments: Tensor | None, dense: Tensor, caller: str
+) -> Spec:
     """Each value times its entry in a padded tensor, which is zero past its edges."""
-    _check(values, offsets_list, [dense], caller)
+    _check(caller, values, offsets, segments, dense)
     return Spec(values._shape, values._dtype)
 
 
@@ -88,15 +96,15 @@ def _product(value: Any, entry: Any) -> Any:
 
 
 @multiply_padded.implementation
-def _(out: Any, values: Any, levels: Arrays, dense: Any, caller: str) -> None:
-    unpad_into(out, values, [dense], levels, _product, 0, caller)
+def _(out: Any, values: Any, offsets: Any, segments: Any, dense: Any, caller: str) -> None:
+    unpad_into(out, values, offsets, segments, _product, caller, dense)
 
 
 multiply_padded.derivative(
-    values=lambda grad, offsets_list, dense, caller: multiply_padded(
-        grad, offsets_list, dense, caller
+    values=lambda grad, offsets, segments, dense, caller: multiply_padded(
+        grad, offsets, segments, dense, caller
     ),
-    dense=lambda grad, values, offsets_list, dense_shape, caller: padded_like(
-        grad * values, offsets_list, dense_shape, caller
+    dense=lambda grad, values, offsets, segments, dense_shape, caller: padded_gradient(
+        grad * values, offsets, segments, dense_shape, caller
     ),
 )

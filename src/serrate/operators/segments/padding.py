@@ -1,7 +1,8 @@
 """Between jagged values and a padded dense tensor, at any number of jagged levels.
 
 The kernels know one level: the innermost. A *slot* is a place for one of its segments in the dense
-tensor. Which segment goes with which slot is found by padding their numbers at the outer levels.
+tensor. With several levels, `segments` says which one each slot holds, and is found by padding
+their numbers at the outer levels. With one level it is None.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,12 +14,12 @@ import numpy as np
 
 from serrate.core import dtypes, geometry
 from serrate.core.geometry import Shape
-from serrate.core.memory import allocate
 from serrate.core.operator import Api, Tensors
-from serrate.core.registry import structured
+from serrate.core.registry import composite, structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.lang import int64, parallel
 from serrate.lang.kernels import Kernel, trusted_kernel
+from serrate.operators.creation import arange
 from serrate.operators.segments.walking import (
     as_bits,
     as_matrix,
@@ -39,82 +40,133 @@ from serrate.operators.segments.walking import (
     surplus,
 )
 
-Arrays = Sequence[np.ndarray]
 _NOWHERE = -1  # In place of the number of a segment or a slot.
+_FITS_ANY_FLOAT = 65504
 
 
-def batch_size(caller: str, offsets_list: Tensors) -> int:
-    """For a shape rule: checks the form of each level's offsets."""
-    if not offsets_list:
-        raise RuntimeError(
-            f"{caller}: the list of offsets is empty; pass one for each jagged level"
-        )
-    return [segment_count(caller, each) for each in offsets_list][0]  # noqa: RUF015
-
-
-def check_dense(caller: str, dense: Tensor, offsets_list: Tensors) -> Shape:
-    """For a shape rule: checks a padded tensor, and gives the shape of each of its values."""
-    batch, levels = batch_size(caller, offsets_list), len(offsets_list)
+def check_dense(caller: str, dense: Tensor, offsets_list: Tensors) -> None:
+    """That a padded tensor has a row for each outermost segment, and a size for each level."""
+    _check_levels(caller, offsets_list)
+    batch, levels = segment_count(caller, offsets_list[0]), len(offsets_list)
     if len(dense._shape) <= levels or dense._shape[0] != batch:
         raise RuntimeError(
             f"{caller}: the dense tensor has shape {list(dense._shape)}; pass one whose first size "
             f"is {batch}, one less than the number of offsets, with {levels} padded sizes after it"
         )
-    return dense._shape[levels + 1 :]
+
+
+def _check_levels(caller: str, offsets_list: Tensors) -> None:
+    if not isinstance(offsets_list, list | tuple):
+        raise TypeError(
+            f"{caller}: the offsets are a {type(offsets_list).__name__}; pass a list, with a "
+            "tensor for each jagged level"
+        )
+    if not offsets_list:
+        raise RuntimeError(f"{caller}: the list of offsets is empty; pass one for each level")
+
+
+def slots_for(offsets_list: Tensors, lengths: Sequence[int], caller: str) -> Tensor | None:
+    """The `segments` of a dense tensor that has these padded sizes."""
+    if len(offsets_list) == 1:
+        return None
+    innermost = offsets_list[-1]
+    numbers = arange(segment_count(caller, innermost), device=innermost.device)
+    return pad_segments(numbers, offsets_list[:-1], lengths[:-1], _NOWHERE, caller)
+
+
+def slots_of(dense: Tensor, offsets_list: Tensors, caller: str) -> Tensor | None:
+    """The `segments` of this dense tensor."""
+    check_dense(caller, dense, offsets_list)
+    return slots_for(offsets_list, dense._shape[1 : len(offsets_list) + 1], caller)
+
+
+@composite(api=Api.INTERNAL)
+def pad_segments(
+    values: Tensor, offsets_list: Tensors, max_lengths: Sequence[int], padding: Any, caller: str
+) -> Tensor:
+    """A dense [B, *max_lengths, ...], with segments truncated or padded to those lengths."""
+    _check_levels(caller, offsets_list)
+    if not isinstance(max_lengths, list | tuple) or len(max_lengths) != len(offsets_list):
+        raise RuntimeError(
+            f"{caller}: there are {len(offsets_list)} levels of offsets, but the maximum lengths "
+            f"are {max_lengths}; pass a list with one for each level"
+        )
+    segments = slots_for(offsets_list, max_lengths, caller)
+    return pad_slots(values, offsets_list[-1], segments, max_lengths[-1], padding, caller)
+
+
+@composite(api=Api.INTERNAL)
+def unpad_segments(dense: Tensor, offsets_list: Tensors, total: int, caller: str) -> Tensor:
+    """The `total` values that a padded tensor holds. Those that it has no place for are zero."""
+    segments = slots_of(dense, offsets_list, caller)
+    return unpad_slots(dense, offsets_list[-1], segments, total, caller)
+
+
+def _slots_shape(caller: str, offsets: Tensor, segments: Tensor | None) -> Shape:
+    count = segment_count(caller, offsets)
+    if segments is not None and (segments._dtype is not dtypes.int64 or not segments._shape):
+        raise RuntimeError(f"{caller}: the slots are {segments._dtype}; pass some int64")
+    return (count,) if segments is None else segments._shape
+
+
+def value_shape(caller: str, dense: Tensor, offsets: Tensor, segments: Tensor | None) -> Shape:
+    """For a shape rule: checks a padded tensor, and gives the shape of each of its values."""
+    slots = _slots_shape(caller, offsets, segments)
+    if len(dense._shape) <= len(slots) or dense._shape[: len(slots)] != slots:
+        raise RuntimeError(
+            f"{caller}: the dense tensor has shape {list(dense._shape)}; pass one that begins "
+            f"with {list(slots)} and a padded size"
+        )
+    return dense._shape[len(slots) + 1 :]
 
 
 @structured(api=Api.INTERNAL, out=False)
-def pad_segments(
-    values: Tensor, offsets_list: Tensors, max_lengths: Sequence[int], padding: Any, caller: str
+def pad_slots(
+    values: Tensor, offsets: Tensor, segments: Tensor | None, length: int, padding: Any, caller: str
 ) -> Spec:
-    """A dense [B, *max_lengths, ...], with segments truncated or padded to those lengths."""
+    """Each slot's segment, truncated or padded to `length`."""
     check_values(caller, values)
-    batch = batch_size(caller, offsets_list)
-    if len(max_lengths) != len(offsets_list):
-        raise RuntimeError(
-            f"{caller}: there are {len(offsets_list)} levels of offsets, but the maximum lengths "
-            f"are {list(max_lengths)}; pass one for each level"
-        )
-    for length in max_lengths:
-        check_size(caller, "a maximum length", length)
+    check_size(caller, "a maximum length", length)
     if not (values._dtype.is_floating_point and isinstance(padding, float)):
         dtypes.check_fits(caller, padding, values._dtype)
-    shape = (batch, *max_lengths, *values._shape[1:])
+    shape = (*_slots_shape(caller, offsets, segments), length, *values._shape[1:])
     geometry.check_shape(caller, shape)
     return Spec(shape, values._dtype)
 
 
-@pad_segments.implementation
-def _(out: Any, values: Any, levels: Arrays, lengths: Any, padding: Any, caller: str) -> None:
+@pad_slots.implementation
+def _(
+    out: Any, values: Any, offsets: Any, segments: Any, length: int, padding: Any, caller: str
+) -> None:
+    for part, source, fill in real_parts(out, values, _filler(padding, out.dtype)):
+        bits = as_bits(fill).item()
+        pad_into(as_bits(part), as_bits(source), offsets, segments, bits, caller)
+
+
+def _filler(padding: Any, dtype: np.dtype) -> np.ndarray:
+    if -_FITS_ANY_FLOAT < padding.real < _FITS_ANY_FLOAT:
+        return np.array(padding).astype(dtype)
     with np.errstate(over="ignore"):  # A mask of -1e9 is -inf in float16.
-        filler = np.array(padding).astype(out.dtype)
-    for part, source, fill in real_parts(out, values, filler):
-        pad_into(as_bits(part), None, as_bits(source), levels, as_bits(fill).item(), caller)
+        return np.array(padding).astype(dtype)
 
 
 def pad_into(
-    out: np.ndarray,
-    addend: np.ndarray | None,
-    values: np.ndarray,
-    levels: Arrays,
-    padding: int,
-    caller: str,
+    out: Any, values: Any, offsets: Any, segments: Any, padding: int, caller: str, *addends: Any
 ) -> None:
-    """The padded values, plus a dense array if there is one."""
-    segments = None
-    if len(levels) > 1:
-        slots = allocate(out.shape[: len(levels)], np.dtype(np.int64))
-        pad_into(slots, None, np.arange(len(levels[-1]) - 1), levels[:-1], _NOWHERE, caller)
-        segments = slots.reshape(-1)
-    denses = [_as_slots(each, len(levels)) for each in (out, addend) if each is not None]
+    """The padded values, plus any dense arrays."""
+    denses = [_as_slots(each, segments) for each in (out, *addends)]
+    segments = segments if segments is None else segments.reshape(-1)
     _, length, width = denses[0].shape
     sizes = len(values), length, width, piece_size(width)
     arrays = merged(width, as_matrix(values), *denses)
-    launch(caller, _pad_slots, levels[-1], segments, padding, *sizes, *arrays)
+    launch(caller, _pad_slots, offsets, segments, padding, *sizes, *arrays)
 
 
-def _as_slots(dense: np.ndarray, levels: int) -> np.ndarray:
-    shape = dense.shape
+def _as_slots(dense: np.ndarray, segments: np.ndarray | None) -> np.ndarray:
+    """As [slots, length, width]."""
+    shape, levels = dense.shape, 1 if segments is None else segments.ndim
+    if levels == 1 and len(shape) == 3:
+        return dense
     return dense.reshape(prod(shape[:levels]), shape[levels], prod(shape[levels + 1 :]))
 
 
@@ -156,18 +208,20 @@ def _pad_slots(
 
 
 @structured(api=Api.INTERNAL, out=False)
-def unpad_segments(dense: Tensor, offsets_list: Tensors, total: int, caller: str) -> Spec:
-    """The `total` values that a padded tensor holds. Those that it has no place for are zero."""
+def unpad_slots(
+    dense: Tensor, offsets: Tensor, segments: Tensor | None, total: int, caller: str
+) -> Spec:
+    """The transpose of `pad_slots`."""
     check_size(caller, "the number of values", total)
-    shape = (total, *check_dense(caller, dense, offsets_list))
+    shape = (total, *value_shape(caller, dense, offsets, segments))
     geometry.check_shape(caller, shape)
     return Spec(shape, dense._dtype)
 
 
-@unpad_segments.implementation
-def _(out: Any, dense: Any, levels: Arrays, total: int, caller: str) -> None:
+@unpad_slots.implementation
+def _(out: Any, dense: Any, offsets: Any, segments: Any, total: int, caller: str) -> None:
     for part, source in real_parts(out, dense):
-        unpad_into(as_bits(part), None, [as_bits(source)], levels, _picked, 0, caller)
+        unpad_into(as_bits(part), None, offsets, segments, _picked, caller, as_bits(source))
 
 
 def _picked(value: None, entry: Any) -> Any:
@@ -175,47 +229,36 @@ def _picked(value: None, entry: Any) -> Any:
 
 
 def unpad_into(
-    out: np.ndarray,
-    values: np.ndarray | None,
-    denses: Arrays,
-    levels: Arrays,
-    formula: Callable[..., Any],
-    padding: int,
-    caller: str,
+    out: Any, values: Any, offsets: Any, segments: Any, formula: Any, caller: str, *padded: Any
 ) -> None:
-    """Each element is `formula(value, *entries)`, with its entry in each dense array.
-
-    An element that has no place in them gets `padding` for those entries.
-    """
+    """Each element is `formula(value, *entries)`, with its entry, or 0, in each padded array."""
     slots = None
-    if len(levels) > 1:
-        slots = allocate((len(levels[-1]) - 1,), np.dtype(np.int64))
-        outer = denses[0].shape[: len(levels)]
-        numbers = np.arange(prod(outer)).reshape(outer)
-        unpad_into(slots, None, [numbers], levels[:-1], _picked, _NOWHERE, caller)
-    denses = [_as_slots(each, len(levels)) for each in denses]
+    if segments is not None:
+        slots = np.full(len(offsets), _NOWHERE)  # The spare one, at the end, is for empty slots.
+        slots[segments.reshape(-1)] = np.arange(segments.size)
+    denses = [_as_slots(each, segments) for each in padded]
     _, length, width = denses[0].shape
-    jagged = [as_matrix(out)] if values is None else [as_matrix(out), as_matrix(values)]
-    arrays: list[Any] = [*merged(width, *jagged, *denses)]
-    if values is None:
-        arrays.insert(1, None)
     sizes = len(out), length, width, piece_size(width)
-    launch(caller, _unpad_kernel(formula), levels[-1], slots, padding, *sizes, *arrays)
+    arrays: Sequence[Any]
+    if values is None:
+        arrays = None, *merged(width, as_matrix(out), *denses)
+    else:
+        arrays = merged(width, as_matrix(values), as_matrix(out), *denses)
+    launch(caller, _unpad_kernel(formula), offsets, slots, *sizes, *arrays)
 
 
 @cache
 def _unpad_kernel(formula: Callable[..., Any]) -> Kernel:
     @trusted_kernel
-    def unpad_slots(
+    def unpad(
         offsets: Any,
         slots: Any,
-        padding: int,
         total: int,
         length: int,
         width: int,
         size: int,
-        out: Any,
         values: Any,
+        out: Any,
         *denses: Any,
     ) -> None:
         def compute(low: Any, high: Any, entry: Any) -> None:
@@ -226,7 +269,7 @@ def _unpad_kernel(formula: Callable[..., Any]) -> Kernel:
             each_element(out, high - low, width, one)
 
         def padded(dense: Any, at: Any) -> Any:
-            return dense.dtype.compute(padding)
+            return dense.dtype.compute(0)
 
         def visit(segment: Any, start: Any, stop: Any, low: Any, high: Any) -> None:
             number = segment if slots is None else slots[segment]
@@ -243,21 +286,21 @@ def _unpad_kernel(formula: Callable[..., Any]) -> Kernel:
             each_stretch(piece, size, offsets, total, visit)
             compute(*surplus(piece, size, offsets, total), padded)
 
-    return unpad_slots
+    return unpad
 
 
-def padded_like(values: Tensor, offsets_list: Tensors, shape: Shape, caller: str) -> Tensor:
-    """The values in a dense tensor of the given shape, padded with zeros."""
-    return pad_segments(values, offsets_list, shape[1 : len(offsets_list) + 1], 0, caller)
+def unpadded_gradient(
+    grad: Tensor, offsets: Tensor, segments: Tensor | None, values_shape: Shape, caller: str
+) -> Tensor:
+    return unpad_slots(grad, offsets, segments, values_shape[0], caller)
 
 
-pad_segments.derivative(
-    values=lambda grad, offsets_list, values_shape, caller: unpad_segments(
-        grad, offsets_list, values_shape[0], caller
-    )
-)
-unpad_segments.derivative(
-    dense=lambda grad, offsets_list, dense_shape, caller: padded_like(
-        grad, offsets_list, dense_shape, caller
-    )
-)
+def padded_gradient(
+    grad: Tensor, offsets: Tensor, segments: Tensor | None, dense_shape: Shape, caller: str
+) -> Tensor:
+    length = dense_shape[1 if segments is None else segments.ndim]
+    return pad_slots(grad, offsets, segments, length, 0, caller)
+
+
+pad_slots.derivative(values=unpadded_gradient)
+unpad_slots.derivative(dense=padded_gradient)

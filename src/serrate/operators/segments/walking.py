@@ -19,6 +19,7 @@ from serrate.operators.embedding.walking import first_bag, piece_count, piece_si
 
 __all__ = ["piece_count", "piece_size"]
 
+LARGEST_SIZE = (1 << 62) - 1
 _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 
 
@@ -57,13 +58,13 @@ def check_values(caller: str, values: Tensor) -> None:
 def check_size(caller: str, what: str, size: int) -> None:
     if not isinstance(size, int | np.integer):
         raise TypeError(f"{caller}: {what} is {size!r}; pass an integer")
-    if not 0 <= size < 1 << 62:
+    if not 0 <= size <= LARGEST_SIZE:
         raise RuntimeError(f"{caller}: {what} is {size}; pass a size from 0 to 2**62 - 1")
 
 
 def length_limit(max_length: int | None) -> int:
     """As a kernel takes it."""
-    return 1 << 62 if max_length is None else max_length
+    return LARGEST_SIZE if max_length is None else max_length
 
 
 def as_matrix(array: np.ndarray) -> np.ndarray:
@@ -88,10 +89,13 @@ def merged(width: int, *arrays: np.ndarray) -> Sequence[np.ndarray]:
 
     A kernel then does a run of lines as one row, however narrow they are. See `each_element`.
     """
+    results = []
     for each in arrays:
-        if width != 1 and each.size and each.strides[-2:] != (width * each.itemsize, each.itemsize):
+        shape, step = each.shape, each.itemsize
+        if width != 1 and each.strides[-2:] != (width * step, step) and each.size:
             return arrays
-    return [each.reshape(*each.shape[:-2], each.shape[-2] * width) for each in arrays]
+        results.append(each.reshape((*shape[:-2], shape[-2] * width)))
+    return results
 
 
 # The rest is inlined into kernels.
