@@ -1,5 +1,7 @@
 """The backward kernel, which computes the scores again, tile by tile.
 
+A pull is the gradient of an output or of a weight, and a slope is that of a score.
+
 A task owns one head of the keys in one row, so no two threads add to the same gradient. A row in
 `n` parts takes `n` turns, each a launch: in turn `t`, part `p` pairs every `n`-th block of queries
 from `p` on with every `n`-th block of keys from `(p + t) % n` on.
@@ -8,7 +10,7 @@ from `p` on with every `n`-th block of keys from `(p + t) % n` on.
 from functools import cache
 from typing import Any, NamedTuple
 
-from serrate.lang import parallel, row, scratch
+from serrate.lang import fma, parallel, row, scratch
 from serrate.lang.kernels import Kernel, trusted_kernel
 from serrate.lang.maths import exp_nonpositive
 from serrate.lang.maths.floats import at_most
@@ -119,32 +121,51 @@ def _run_block(
     key_lines = tiles.lines_scratch(compute, KEY_BLOCK, width)
     value_lines = tiles.lines_scratch(compute, KEY_BLOCK, value_width)
     scores, pulls = scoring.tile_scratch(compute), scoring.tile_scratch(compute)
-    # As `[key, query]`: the weights, and the gradients of the scores.
+    # These two are `[key, query]`, for the whole block.
     weights = scratch(compute, KEY_BLOCK, QUERY_BLOCK + lanes)
     slopes = scratch(compute, KEY_BLOCK, QUERY_BLOCK + lanes)
+    visible = scoring.visible_keys(terms, task, first + count)
+    # Softmax's gradient subtracts each query's mean pull. If one tile has all the keys, the mean is
+    # taken there, so that its errors cancel with the pulls'. Otherwise the output gives it.
+    is_whole = visible <= KEY_BLOCK
     if softmax:
-        saved = _saved(compute, given, (queries.batch, head), start, count, pull_lines)
+        saved = _saved(compute, given, (queries.batch, head), (start, count), pull_lines, is_whole)
 
-    def weight_and_slope(score: Any, pull: Any, i: Any) -> Any:
-        if softmax:
-            # The decoding kernel rounds otherwise, so a score may be above the saved peak.
-            weight = exp_nonpositive(at_most(score - saved[0, i], 0.0)) * saved[1, i]
-            return weight, weight * (pull - saved[2, i])
-        weight, slope = scoring.pointwise_weight(score)
-        share = 1 / compute(given.divisor)
-        return weight * share, slope * pull * share
+    def softmax_slopes(tile: Tile, column: Any, factors: Any) -> None:
+        for lane in row(lanes):
+            i, mean = column + lane, compute(0)
+            peak, share = saved[0, i], saved[1, i]
+            for j in range(tile.keys):
+                # The decoding kernel rounds otherwise, so a score may be above the saved peak.
+                weight = exp_nonpositive(at_most(scores[j, lane] - peak, 0.0)) * share
+                pull = scoring.thinned(pulls[j, lane], factors, j, lane)
+                scores[j, lane], weights[j, i] = weight, scoring.thinned(weight, factors, j, lane)
+                if factors is not None:
+                    pulls[j, lane] = pull
+                mean = fma(weight, pull, mean)
+            rest = compute(0)  # What rounding took from the mean.
+            if is_whole:
+                for j in range(tile.keys):
+                    rest = fma(scores[j, lane], pulls[j, lane] - mean, rest)
+            else:
+                mean = saved[2, i]
+            for j in range(tile.keys):
+                slopes[j, i] = scores[j, lane] * (pulls[j, lane] - mean - rest)
+
+    def pointwise_slopes(tile: Tile, column: Any, factors: Any) -> None:
+        for j in range(tile.keys):
+            for lane in row(lanes):
+                weight, slope = scoring.pointwise_weight(scores[j, lane])
+                share = scoring.thinned(1 / compute(given.divisor), factors, j, lane)
+                weights[j, column + lane] = weight * share
+                slopes[j, column + lane] = slope * pulls[j, lane] * share
 
     def run_tile(tile: Tile, p: Any) -> None:
         column = p * lanes
         buckets = scoring.fill_scores(scores, terms, tile, key_lines, query_panels[p])
         scoring.dot_products(pulls, value_lines, tile.keys, pull_panels[p], None)
         factors = scoring.dropout_factors(compute, terms, tile, given.query, given.key)
-        for j in range(tile.keys):
-            for lane in row(lanes):
-                pull = scoring.thinned(pulls[j, lane], factors, j, lane)
-                weight, slope = weight_and_slope(scores[j, lane], pull, column + lane)
-                weights[j, column + lane] = scoring.thinned(weight, factors, j, lane)
-                slopes[j, column + lane] = slope
+        (softmax_slopes if softmax else pointwise_slopes)(tile, column, factors)
 
         def slope_at(j: Any, lane: Any) -> Any:
             return slopes[j, column + lane]
@@ -152,7 +173,6 @@ def _run_block(
         scoring.add_weighted(query_sums[p], key_lines, tile.keys, slope_at, lambda old, _: old)
         _add_to_terms(found, piece, tile, min(lanes, count - column), slope_at, buckets)
 
-    visible = scoring.visible_keys(terms, task, first + count)
     for first_key in range(key_blocks[0], visible, key_blocks[1]):
         run = min(KEY_BLOCK, visible - first_key)
         for lines, source in ((key_lines, given.key), (value_lines, given.value)):
@@ -192,18 +212,19 @@ def _both_ways(compute: Type, source: Any, start: Any, count: Any) -> Any:
     return lines, panels
 
 
-def _saved(compute: Type, given: _Given, head: Any, start: Any, count: Any, pulls: Any) -> Any:
-    """For each query: its peak, its reciprocal total, and the mean gradient of its weights."""
-    saved, lanes = scratch(compute, 3, QUERY_BLOCK), tiles.panel_width(compute)
-    for n in range(3):
-        for lane in row(lanes):
-            saved[n, (count - 1) // lanes * lanes + lane] = 0
+def _saved(compute: Type, given: _Given, head: Any, span: Any, pulls: Any, is_whole: Any) -> Any:
+    """For each query: its peak, its reciprocal total, and unless `is_whole`, its mean pull."""
+    (start, count), lanes = span, tiles.panel_width(compute)
+    saved = scratch(compute, 3, QUERY_BLOCK)
+    tiles.clear_lines(saved, 3, 0, count)
     for i in range(count):
         statistics, output = given.statistics[head][start + i], given.output[head][start + i]
-        mean = compute(0)
-        for e in row(len(output)):
-            mean += pulls[i, e] * output[e]
-        saved[0, i], saved[1, i], saved[2, i] = statistics[0], statistics[1], mean
+        saved[0, i], saved[1, i] = statistics[0], statistics[1]
+        if not is_whole:
+            mean = compute(0)
+            for e in row(len(output)):
+                mean += pulls[i, e] * output[e]
+            saved[2, i] = mean
     return saved
 
 
@@ -219,7 +240,7 @@ def _add_products(sums: Any, owned: Any, width: Any, left: Any, lines: Any, watc
             sums.dtype,
             count,
             watchers,
-            lambda j, i: left[j, i],
+            lambda j, i: left[min(j, count - 1), i],
             lambda i, lane: lines[i, column + lane],
             lambda j, lane: sums[top + j, column + lane],
             finish,

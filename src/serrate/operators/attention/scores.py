@@ -66,7 +66,7 @@ def dot_products(out: Any, lines: Any, count: Any, panel: Any, scale: Any) -> No
         compute,
         count,
         lambda top: range(len(panel)),
-        lambda j, e: lines[j, e],
+        lambda j, e: lines[min(j, count - 1), e],
         lambda e, lane: panel[e, lane],
         lambda j, lane: compute(0),
         finish,

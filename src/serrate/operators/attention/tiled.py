@@ -32,7 +32,7 @@ def attend(operands: Operands, guides: Guides, settings: Settings) -> Tensor:
     query = operands.query
     if settings.dropout:
         guides = guides._replace(seed=randint(_SEEDS, (1,), device=query.device))
-    by_token = query._strides[1] < query._strides[2]
+    by_token = query._strides[1] < query._strides[2] and 1 not in query._shape[1:3]
     return _by_head(attention_forward(operands, guides, settings, by_token).output, by_token)
 
 

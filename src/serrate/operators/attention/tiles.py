@@ -26,19 +26,20 @@ def multiply(
 ) -> None:
     """`finish(m, lane, start(m, lane) + sum(left(m, k) * right(k, lane)))` for each `m < height`.
 
-    `depths(m)` is the range of `k` for a strip that begins at `m`.
+    `depths(m)` is the range of `k` for a strip that begins at `m`. The last strip may ask `left`
+    for lines up to an even number, or up to four; their sums are dropped.
     """
 
     def tile(top: Any, rows: int) -> None:
-        # Lines past the edge do the last one again, and store the same sums.
+        # Lines past the edge are stored to the last one, before its own sums are.
         lines = [min(top + r, height - 1) for r in unrolled(rows)]
         for lane in row(panel_width(compute)):
             totals = [start(m, lane) for m in lines]
             for k in depths(top):
                 shared = right(k, lane)
-                totals = [fma(left(m, k), shared, totals[r]) for r, m in enumerate(lines)]
-            for r, m in enumerate(lines):
-                finish(m, lane, totals[r])
+                totals = [fma(left(top + r, k), shared, totals[r]) for r in unrolled(rows)]
+            for r in reversed(unrolled(rows)):
+                finish(lines[r], lane, totals[r])
 
     for number in range(ceil_div(height, TALL)):
         top, is_tall = strip(number, height, TALL, _SHORT)
