@@ -20,6 +20,8 @@ def test_every_layer_has_a_sample():
     assert classes - {name for name, *_ in LAYERS} == {
         *holders,
         "Buffer",
+        "Container",
+        "DataParallel",
         "LinearCrossEntropyOptions",
         "Sequential",
     }
@@ -90,6 +92,23 @@ def test_softmax_without_a_dimension_warns():
 def test_the_old_reduction_flags():
     with pytest.warns(UserWarning, match="reduction='sum'"):
         assert nn.L1Loss(size_average=False).reduction == "sum"
+
+
+def test_wrappers_only_hold_their_modules():
+    inner, input = nn.Linear(3, 2, bias=False), serrate.randn(4, 3)
+    assert list(nn.Container(first=inner).state_dict()) == ["first.weight"]
+    wrapped = nn.DataParallel(inner)
+    assert list(wrapped.state_dict()) == ["module.weight"]
+    assert_close(wrapped(input=input), inner(input))
+    with pytest.raises(RuntimeError, match="no GPU"):
+        nn.DataParallel(inner, device_ids=[0, 1])
+
+
+def test_a_pickle_finds_what_has_moved():
+    assert pickle.loads(b"cserrate.nn.layers.basic\nDropout\n.") is nn.Dropout
+    for name in ("relu", "gelu", "softmax", "pad", "prelu", "cosine_similarity"):
+        found = pickle.loads(f"cserrate.nn.functional.basic\n{name}\n.".encode())
+        assert found is getattr(functional, name)
 
 
 def test_lists_lose_nothing():

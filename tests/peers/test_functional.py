@@ -13,12 +13,12 @@ X, SIGNS = Values(3, 4), indices([1, -1, 1])
 CHANCES = Values(3, 4, low=0.1, high=0.9)
 
 NUMBERED = {
-    "binary_cross_entropy_with_logits": Call(X, CHANCES, None, Values(4, low=1), 2),
-    "cosine_embedding_loss": Call(X, X, SIGNS, -0.5, 0),
+    "binary_cross_entropy_with_logits": Call(X, CHANCES, None, Values(4, low=1)),
+    "cosine_embedding_loss": Call(X, X, SIGNS, -0.5),
     "ctc_loss": Call(Values(4, 1, 3), indices([[1, 2]]), [4], [2]),
     "embedding": Call(X, indices([2, 0])),
     "hinge_embedding_loss": Call(Values(3), SIGNS, 2.0),
-    "kl_div": Call(X, CHANCES),
+    "kl_div": Call(X, CHANCES, 1),
     "margin_ranking_loss": Call(Values(3), Values(3), SIGNS, 0.5, 2),
     "poisson_nll_loss": Call(CHANCES, CHANCES, False, True, 0.1, 0),
     "triplet_margin_loss": Call(X, X, X, 2.0, 1.0, 0.1, True, 2),

@@ -62,7 +62,10 @@ def test_signatures(torch):
         and described(getattr(ours, name)) != described(getattr(theirs, name))
     ]
     # We name none of the arguments that PyTorch has deprecated or only refuses.
-    assert sorted(different) == ["Hardtanh", "LogSigmoid", "Module", "Sigmoid", "Tanh"]
+    assert sorted(different) == [
+        *("Container", "Hardtanh", "LogSigmoid", "Module", "NLLLoss2d", "Sigmoid"),
+        *("Softmax2d", "Softsign", "Tanh", "Tanhshrink"),
+    ]
 
 
 @pytest.mark.parametrize(

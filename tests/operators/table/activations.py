@@ -1,11 +1,14 @@
 """The less common activations, dropout of channels, and functions of pairs of vectors."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from tests.operators.table.rows import Call, Row, Values
+from tests.operators.table.rows import Call, Row, Values, indices
 
 DTYPES = ("float32", "float64", "bfloat16")
 X = Values(3, 4, low=-4, high=4)
+ENDS = indices([1, 4], "int32")
 IMAGES = Values(2, 3, 1, 2)
 
 
@@ -39,8 +42,19 @@ def pdist(x, p=2):
     return distance(x[earlier], x[later], p, 0)
 
 
+def grouped(a, b, offs=None):
+    if offs is None:
+        return a @ b
+    parts = [slice(*each) for each in pairwise([0, *offs])]
+    if a.ndim == b.ndim:
+        return np.stack([a[:, part] @ b[part] for part in parts])
+    if a.ndim == 2:
+        return np.vstack([a[part] @ b[k] for k, part in enumerate(parts)])
+    return np.hstack([a[k] @ b[:, part] for k, part in enumerate(parts)])
+
+
 def dropout(name, *covers, errors=()):
-    """What is drawn is tested in test_dropout.py."""
+    """What is drawn is tested in test_activations.py."""
     return row(
         name,
         None,
@@ -82,7 +96,12 @@ ROWS = [
         Call(X, 1.5),
         errors=[(Call(X, -1), RuntimeError, "-1")],
     ),
-    functional("hardsigmoid", lambda x: np.clip(x / 6 + 0.5, 0, 1), covers=("pass_between",)),
+    functional(
+        "hardsigmoid",
+        lambda x: np.clip(x / 6 + 0.5, 0, 1),
+        covers=("pass_between",),
+        unlike_peer="PyTorch rounds the slope to float32",
+    ),
     functional(
         "hardswish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1), covers=("hardswish_backward",)
     ),
@@ -108,6 +127,19 @@ ROWS = [
     ),
     dropout("alpha_dropout", "alpha_dropout_"),
     dropout("feature_alpha_dropout", "feature_alpha_dropout_"),
+    functional(
+        "grouped_mm",
+        grouped,
+        Call(Values(4, 4), Values(2, 4, 4), offs=ENDS),
+        Call(Values(2, 1, 4), Values(4, 4), offs=ENDS),
+        Call(Values(1, 4), Values(4, 4), offs=ENDS),
+        Call(Values(2, 1, 4), Values(2, 4, 4)),
+        dtypes=("float32",),
+        errors=[
+            (Call(X, Values(2, 4, 4), offs=ENDS), RuntimeError, "to 3 at most"),
+            (Call(X, Values(2, 4, 4)), RuntimeError, "pass `offs`"),
+        ],
+    ),
     row("pairwise_distance", distance, Call(X, X), Call(X, Values(4), 1, 0.5, True)),
     row(
         "pdist",

@@ -121,12 +121,12 @@ ROWS = [
         errors=[
             (Call(SIGNAL, (5, 0), "reflect"), RuntimeError, "4 at most"),
             (Call(SIGNAL, (6, 0), "circular"), RuntimeError, "5 at most"),
-            (Call(SIGNAL, (-3, -2), "replicate"), RuntimeError, "trim less"),
+            (Call(SIGNAL, (-3, -3), "replicate"), RuntimeError, "trim less"),
             (Call(SIGNAL, (1, 1), "reflect", 2), RuntimeError, "value 2"),
             (Call(SIGNAL, (1, 1), "mirror"), NotImplementedError, "'mirror'"),
             (Call(PICTURE, (1, 1), "reflect"), NotImplementedError, "2 widths"),
         ],
-        covers=("border_sources",),
+        covers=("add_borders", "fold_borders"),
         call=lambda torch, *args: torch.nn.functional.pad(*args),
     ),
     Row(

@@ -7,6 +7,7 @@ from serrate.nn.functional import (
     classifiers,
     convolution,
     dropouts,
+    groups,
     losses,
     norms,
     pooling,
@@ -18,6 +19,7 @@ from serrate.nn.functional.basic import *
 from serrate.nn.functional.classifiers import *
 from serrate.nn.functional.convolution import *
 from serrate.nn.functional.dropouts import *
+from serrate.nn.functional.groups import *
 from serrate.nn.functional.losses import *
 from serrate.nn.functional.norms import *
 from serrate.nn.functional.pooling import *
@@ -26,6 +28,7 @@ from serrate.nn.functional.resampling import *
 __all__: list[str] = []
 __all__ += attention.__all__
 __all__ += basic.__all__
+__all__ += groups.__all__
 __all__ += resampling.__all__
 __all__ += losses.__all__
 __all__ += dropouts.__all__

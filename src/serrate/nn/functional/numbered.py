@@ -1,6 +1,6 @@
 """The forms of some functions that `serrate` itself exports, in which options are numbers.
 
-A reduction is 0 for "none", 1 for "mean" and 2 for "sum".
+A reduction is 0 for "none", which is the default as in PyTorch, 1 for "mean" and 2 for "sum".
 """
 
 from serrate.core.tensor import Tensor
@@ -23,7 +23,7 @@ def binary_cross_entropy_with_logits(
     target: Tensor,
     weight: Tensor | None = None,
     pos_weight: Tensor | None = None,
-    reduction: int = 1,
+    reduction: int = 0,
 ) -> Tensor:
     """The loss of this name in `nn.functional`, with a numbered reduction."""
     return functional.binary_cross_entropy_with_logits(
@@ -32,7 +32,7 @@ def binary_cross_entropy_with_logits(
 
 
 def cosine_embedding_loss(
-    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
     """`nn.functional.cosine_embedding_loss`, with a numbered reduction."""
     return functional.cosine_embedding_loss(
@@ -46,7 +46,7 @@ def ctc_loss(
     input_lengths: Lengths,
     target_lengths: Lengths,
     blank: int = 0,
-    reduction: int = 1,
+    reduction: int = 0,
     zero_infinity: bool = False,
 ) -> Tensor:
     """`nn.functional.ctc_loss`, with a numbered reduction."""
@@ -56,14 +56,14 @@ def ctc_loss(
 
 
 def hinge_embedding_loss(
-    input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 1
+    input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 0
 ) -> Tensor:
     """`nn.functional.hinge_embedding_loss`, with a numbered reduction."""
     return functional.hinge_embedding_loss(input, target, margin, reduction=_named(reduction))
 
 
 def kl_div(
-    input: Tensor, target: Tensor, reduction: int = 1, *, log_target: bool = False
+    input: Tensor, target: Tensor, reduction: int = 0, *, log_target: bool = False
 ) -> Tensor:
     """`nn.functional.kl_div`, with a numbered reduction."""
     name = _named(reduction)
@@ -72,7 +72,7 @@ def kl_div(
 
 
 def margin_ranking_loss(
-    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
     """`nn.functional.margin_ranking_loss`, with a numbered reduction."""
     return functional.margin_ranking_loss(
@@ -97,7 +97,7 @@ def triplet_margin_loss(
     p: float = 2.0,
     eps: float = 1e-6,
     swap: bool = False,
-    reduction: int = 1,
+    reduction: int = 0,
 ) -> Tensor:
     """`nn.functional.triplet_margin_loss`, with a numbered reduction."""
     return functional.triplet_margin_loss(

@@ -17,6 +17,7 @@ from serrate.nn.layers import (
     pooling,
     resampling,
     transformer,
+    wrappers,
 )
 from serrate.nn.layers.activations import *
 from serrate.nn.layers.attention import *
@@ -34,12 +35,14 @@ from serrate.nn.layers.pairs import *
 from serrate.nn.layers.pooling import *
 from serrate.nn.layers.resampling import *
 from serrate.nn.layers.transformer import *
+from serrate.nn.layers.wrappers import *
 
 __all__: list[str] = []
 __all__ += activations.__all__
 __all__ += attention.__all__
 __all__ += transformer.__all__
 __all__ += basic.__all__
+__all__ += wrappers.__all__
 __all__ += resampling.__all__
 __all__ += pairs.__all__
 __all__ += dropouts.__all__

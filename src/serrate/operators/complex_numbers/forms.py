@@ -39,6 +39,11 @@ def _log1p(z: np.ndarray) -> Any:
     return np.where(np.abs(z) < 0.5, near, np.log(1 + z))
 
 
+def _silu_backward(gradient: np.ndarray, z: np.ndarray) -> np.ndarray:
+    gate = 1 / (1 + np.exp(-z))
+    return gradient * gate * (1 + z * (1 - gate))
+
+
 def _lerp(input: np.ndarray, end: np.ndarray, weight: np.ndarray) -> Any:
     gap = end - input
     return np.where(np.abs(weight) < 0.5, input + weight * gap, end - (1 - weight) * gap)
@@ -52,6 +57,8 @@ _ELEMENTWISE: dict[str, Any] = {
     "log1p": _log1p,
     "rsqrt": lambda z: 1 / np.sqrt(z),
     "sigmoid": lambda z: 1 / (1 + np.exp(-z)),
+    "silu": lambda z: z / (1 + np.exp(-z)),
+    "silu_backward": _silu_backward,
     "lerp": _lerp,
     "choose": np.where,
     "replace_masked": lambda input, mask, value: np.where(mask, value, input),

@@ -122,7 +122,7 @@ def gated(input: Element, gate: Element) -> Any:
 
 gated.derivative(
     input=lambda grad, gate: gated(grad, gate),
-    gate=lambda grad, input, gate: sigmoid_backward(grad * input, sigmoid(gate)),
+    gate=lambda grad, input, gate: gated(gated(grad * input, gate), -gate),
 )
 
 

@@ -95,6 +95,8 @@ def _(out: np.ndarray, values: np.ndarray, grid: np.ndarray, how: Sampling, shap
 def _grid_gradient(values: Tensor, image: Tensor, grid: Tensor, how: Sampling) -> Tensor:
     """Of `(values * read_grid(image, grid)).sum()`."""
     mode, padding, aligned, orders = how
+    if mode == "nearest":
+        return grid.new_zeros(grid._shape)
     image = image.to(dtypes.widened(image._dtype))
     slopes = []
     for axis in range(len(orders)):

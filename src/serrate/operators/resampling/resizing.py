@@ -54,6 +54,8 @@ def resize_along(
 def _(
     out: np.ndarray, input: np.ndarray, dim: int, resizing: Resizing, transposed: bool, dtype: Any
 ) -> None:
+    if not out.size:
+        return
     real = np.dtype(np.float64 if out.itemsize == 8 else np.float32)
     starts, counts, weights = table(resizing, transposed, real)
     blend = None if resizing[0] in COPYING and not transposed else weights
