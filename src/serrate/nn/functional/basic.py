@@ -7,6 +7,18 @@ from serrate.core.calling import takes_tensors
 from serrate.core.tensor import Tensor
 
 # Pickles look for these here.
+from serrate.nn.functional.activations import (  # noqa: F401
+    elu,
+    gelu,
+    hardtanh,
+    leaky_relu,
+    log_softmax,
+    prelu,
+    relu,
+    relu6,
+    silu,
+    softmax,
+)
 from serrate.nn.functional.resampling import pad  # noqa: F401
 from serrate.operators import matmul
 from serrate.operators.embedding import embedding, embedding_bag

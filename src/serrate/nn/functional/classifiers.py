@@ -83,7 +83,9 @@ class _Rescored(autograd.Function):
             # Views tell the arguments apart, even if one was computed from another.
             tensors = [each if each is None else each.view_as(each) for each in ctx.saved_tensors]
             losses = ctx.score(*tensors)
-        wanted = [each for each, is_needed in zip(tensors, needed, strict=True) if is_needed]
+        wanted: list[Any] = [
+            each for each, is_needed in zip(tensors, needed, strict=True) if is_needed
+        ]
         found = iter(autograd.grad(losses, wanted, grad, create_graph=higher, allow_unused=True))
         return None, *(next(found) if is_needed else None for is_needed in needed)
 

@@ -107,7 +107,9 @@ def gaussian_nll_loss(
     A variance below `eps` counts as `eps`, and gets its gradient. `full` adds the constant term.
     """
     reduction = chosen_reduction("gaussian_nll_loss", reduction)
-    dtype = result_dtype("gaussian_nll_loss", input, target, *[var][: isinstance(var, Tensor)])
+    dtype = result_dtype(
+        "gaussian_nll_loss", input, target, var if isinstance(var, Tensor) else input
+    )
     input = wide(input, dtype)
     var = wide(_variances(input, var), dtype)
     var = choose(var < eps, var - var.detach() + eps, var)

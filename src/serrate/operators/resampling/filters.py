@@ -77,7 +77,7 @@ def _entries(resizing: Resizing) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def table(resizing: Resizing, transposed: bool, dtype: np.dtype) -> Table:
     """For the resizing, or for the transposed map that carries its gradient back."""
     outputs, inputs, weights = _entries(resizing)
-    count = resizing[1 if transposed else 2]
+    count = resizing[1] if transposed else resizing[2]
     if transposed:
         outputs, inputs = inputs, outputs
     starts, stops = np.full(count, inputs.max()), np.zeros(count, np.int64)

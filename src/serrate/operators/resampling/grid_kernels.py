@@ -25,7 +25,7 @@ _CHANNELS = 16  # How many share that work, where points of different blocks may
 
 _A = SAMPLING_CUBIC
 # Each tap's weight, from the highest power down.
-_CURVES = {
+_CURVES: dict[str, list[list[float]]] = {
     "nearest": [[1]],
     "bilinear": [[-1, 1], [1, 0]],
     "bicubic": [
