@@ -71,11 +71,11 @@ def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
     return _factored("linalg.cholesky", input, upper, True)[0]
 
 
-@public()
+@public(outputs=("L", "info"))
 def linalg_cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
     """`cholesky`, and for each matrix 0 or the size of the first block that is not definite."""
     L, info = _factored("linalg.cholesky_ex", input, upper, check_errors)
-    return results("linalg.cholesky_ex", input, L=L, info=info)
+    return results("linalg.cholesky_ex", input, L, info)
 
 
 @public(Api.BOTH)

@@ -1,8 +1,6 @@
 """The checks, results and small matrices that all of linear algebra shares."""
 
-from collections import namedtuple
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ from serrate.core import dtypes, geometry
 from serrate.core.calling import check_tensors
 from serrate.core.geometry import Shape
 from serrate.core.operator import Api, F
-from serrate.core.registry import Primitive, composite, structured
+from serrate.core.registry import OPERATORS, Primitive, composite, structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.operators.creation import eye
 
@@ -114,15 +112,10 @@ def rounded(result: Tensor, given: Tensor) -> Tensor:
     return result.to(given._dtype) if result._dtype is dtypes.widened(given._dtype) else result
 
 
-@cache
-def _results_type(name: str, fields: tuple[str, ...]) -> Any:
-    return namedtuple(name, fields, module="serrate.return_types")
-
-
-def results(name: str, given: Tensor, /, **named: Tensor) -> Any:
-    """A named tuple of results, each `rounded`."""
-    kind = _results_type(name.replace(".", "_"), tuple(named))
-    return kind(*[rounded(each, given) for each in named.values()])
+def results(name: str, given: Tensor, *found: Tensor) -> Any:
+    """The operator's named tuple of results, each `rounded`."""
+    kind = OPERATORS[name.replace(".", "_")].results_type
+    return kind(*[rounded(each, given) for each in found])
 
 
 # Small matrices

@@ -89,11 +89,11 @@ def det(input: Tensor) -> Tensor:
     return linalg_det(input)
 
 
-@public()
+@public(outputs=("sign", "logabsdet"))
 def linalg_slogdet(A: Tensor) -> Any:
     """Each determinant's sign and the logarithm of its size, which do not overflow."""
     sign, logarithm = log_determinant(matrices("linalg.slogdet", A, square=True))
-    return results("linalg.slogdet", A, sign=sign, logabsdet=logarithm)
+    return results("linalg.slogdet", A, sign, logarithm)
 
 
 @public(Api.BOTH)

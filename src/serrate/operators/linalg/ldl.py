@@ -141,7 +141,7 @@ def _(LD: np.ndarray, pivots: np.ndarray, B: np.ndarray, hermitian: bool) -> np.
     return X
 
 
-@public()
+@public(outputs=("LD", "pivots", "info"))
 def linalg_ldl_factor_ex(
     input: Tensor, *, hermitian: bool = False, check_errors: bool = False
 ) -> Any:
@@ -149,14 +149,14 @@ def linalg_ldl_factor_ex(
     LD, pivots, info = ldl_factors(matrices("linalg.ldl_factor", input, square=True), hermitian)
     if check_errors:
         check_info("linalg.ldl_factor", info, SINGULAR)
-    return results("linalg.ldl_factor_ex", input, LD=LD, pivots=pivots, info=info)
+    return results("linalg.ldl_factor_ex", input, LD, pivots, info)
 
 
-@public()
+@public(outputs=("LD", "pivots"))
 def linalg_ldl_factor(input: Tensor, *, hermitian: bool = False) -> Any:
     """The factors of a symmetric or Hermitian matrix and the swaps, for `ldl_solve`."""
     LD, pivots, _ = linalg_ldl_factor_ex(input, hermitian=hermitian, check_errors=True)
-    return results("linalg.ldl_factor", input, LD=LD, pivots=pivots)
+    return results("linalg.ldl_factor", input, LD, pivots)
 
 
 @public()

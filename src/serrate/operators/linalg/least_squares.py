@@ -128,7 +128,7 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     return linalg_pinv(input, rcond)
 
 
-@public()
+@public(outputs=("solution", "residuals", "rank", "singular_values"))
 def linalg_lstsq(
     input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> Any:
@@ -164,8 +164,8 @@ def linalg_lstsq(
     return results(
         name,
         input,
-        solution=X.squeeze(-1) if is_vector else X,
-        residuals=(A @ X - B).abs().square().sum(-2) if has_residuals else sizes.new_empty(0),
-        rank=rank.new_empty(0) if driver == "gels" else rank,
-        singular_values=sizes if driver in ("gelsd", "gelss") else sizes.new_empty(0),
+        X.squeeze(-1) if is_vector else X,
+        (A @ X - B).abs().square().sum(-2) if has_residuals else sizes.new_empty(0),
+        rank.new_empty(0) if driver == "gels" else rank,
+        sizes if driver in ("gelsd", "gelss") else sizes.new_empty(0),
     )

@@ -138,17 +138,17 @@ def _factored(name: str, A: Tensor, pivot: bool, check: bool) -> Any:
     LU, pivots, info = lu_factors(matrices(name, A), pivot)
     if check:
         check_info(name, info, SINGULAR)
-    return results(name, A, LU=LU, pivots=pivots, info=info)
+    return results("linalg.lu_factor_ex", A, LU, pivots, info)
 
 
-@public()
+@public(outputs=("LU", "pivots"))
 def linalg_lu_factor(A: Tensor, *, pivot: bool = True) -> Any:
     """L and U in one matrix, and the row swaps, for `lu_solve`. A singular matrix is an error."""
     LU, pivots, _ = _factored("linalg.lu_factor", A, pivot, True)
-    return results("linalg.lu_factor", A, LU=LU, pivots=pivots)
+    return results("linalg.lu_factor", A, LU, pivots)
 
 
-@public()
+@public(outputs=("LU", "pivots", "info"))
 def linalg_lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
     """`lu_factor`, and for each matrix 0 or the position of the first zero pivot, from 1."""
     return _factored("linalg.lu_factor_ex", A, pivot, check_errors)
@@ -160,7 +160,7 @@ def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> Any:
     return tuple(_factored("lu", A, pivot, False))[: 3 if get_infos else 2]
 
 
-@public(Api.FUNCTION)
+@public(Api.FUNCTION, outputs=("P", "L", "U"))
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> Any:
@@ -174,10 +174,10 @@ def lu_unpack(
         order = pivoted_order(LU_pivots, LU_data._shape[-2])
         rows = arange(LU_data._shape[-2], device=order.device)
         P = (rows.unsqueeze(-1) == order.unsqueeze(-2)).to(LU_data._dtype)
-    return results("lu_unpack", LU_data, P=P, L=L, U=U)
+    return results("lu_unpack", LU_data, P, L, U)
 
 
-@public()
+@public(outputs=("P", "L", "U"))
 def linalg_lu(A: Tensor, *, pivot: bool = True) -> Any:
     """A permutation, a lower triangle with ones on its diagonal and an upper one: `P @ L @ U`."""
     LU, pivots, info = _factored("linalg.lu", A, pivot, False)
@@ -187,7 +187,7 @@ def linalg_lu(A: Tensor, *, pivot: bool = True) -> Any:
             "linalg.lu", info * (info < A._shape[-2]), "has a zero as pivot {}; use pivot=True"
         )
     P, L, U = lu_unpack(LU, pivots, True, pivot)
-    return results("linalg.lu", A, P=P, L=L, U=U)
+    return results("linalg.lu", A, P, L, U)
 
 
 @public()

@@ -61,7 +61,7 @@ def _qr_gradient(grads: Sequence[Any], A: Tensor, Q: Tensor, R: Tensor) -> Tenso
 qr_factors.derivative(A=_qr_gradient)
 
 
-@public()
+@public(outputs=("Q", "R"))
 def linalg_qr(A: Tensor, mode: str = "reduced") -> Any:
     """Q with orthonormal columns and an upper triangular R, for which `Q @ R` is A.
 
@@ -70,7 +70,7 @@ def linalg_qr(A: Tensor, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f'linalg.qr: the mode is {mode!r}; use "reduced", "complete" or "r"')
     Q, R = qr_factors(matrices("linalg.qr", A), mode == "complete")
-    return results("linalg.qr", A, Q=A.new_empty(0) if mode == "r" else Q, R=R)
+    return results("linalg.qr", A, A.new_empty(0) if mode == "r" else Q, R)
 
 
 @public(Api.BOTH)
@@ -92,11 +92,11 @@ def _(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return transposed.swapaxes(-1, -2), tau
 
 
-@public(Api.BOTH)
+@public(Api.BOTH, outputs=("a", "tau"))
 def geqrf(input: Tensor) -> Any:
     """QR as LAPACK packs it: R with Householder vectors below it, and their scales."""
     a, tau = reflections(matrices("geqrf", input))
-    return results("geqrf", input, a=a, tau=tau)
+    return results("geqrf", input, a, tau)
 
 
 def _reflected(name: str, packed: Tensor, tau: Tensor, B: Tensor, adjoint: bool) -> Tensor:

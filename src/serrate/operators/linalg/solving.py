@@ -78,11 +78,11 @@ def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return _solution("linalg.solve", A, B, left, True)[0]
 
 
-@public()
+@public(outputs=("result", "info"))
 def linalg_solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
     """`solve`, and for each matrix 0 or the position of the first zero pivot, from 1."""
     X, info = _solution("linalg.solve_ex", A, B, left, check_errors)
-    return results("linalg.solve_ex", A, result=X, info=info)
+    return results("linalg.solve_ex", A, X, info)
 
 
 def _inverted(name: str, A: Tensor, check: bool) -> tuple[Tensor, Tensor]:
@@ -96,11 +96,11 @@ def linalg_inv(A: Tensor) -> Tensor:
     return _inverted("linalg.inv", A, True)[0]
 
 
-@public()
+@public(outputs=("inverse", "info"))
 def linalg_inv_ex(A: Tensor, *, check_errors: bool = False) -> Any:
     """`inv`, and for each matrix 0 or the position of the first zero pivot, from 1."""
     X, info = _inverted("linalg.inv_ex", A, check_errors)
-    return results("linalg.inv_ex", A, inverse=X, info=info)
+    return results("linalg.inv_ex", A, X, info)
 
 
 @public(Api.BOTH)

@@ -101,7 +101,7 @@ def _check_driver(name: str, driver: str | None) -> None:
         raise RuntimeError(f"{name}: the driver {driver!r} is a choice for GPUs; leave it out")
 
 
-@public()
+@public(outputs=("U", "S", "Vh"))
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Any:
     """U, the descending singular values S, and Vh, for which `U @ diag(S) @ Vh` is A.
 
@@ -109,7 +109,7 @@ def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = No
     """
     _check_driver("linalg.svd", driver)
     U, S, Vh = singular_factors(matrices("linalg.svd", A), full_matrices)
-    return results("linalg.svd", A, U=U, S=S, Vh=Vh)
+    return results("linalg.svd", A, U, S, Vh)
 
 
 @public()
@@ -119,7 +119,7 @@ def linalg_svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     return rounded(singular_values(matrices("linalg.svdvals", A)), A)
 
 
-@public(Api.BOTH)
+@public(Api.BOTH, outputs=("U", "S", "V"))
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
     """U, S and V, for which `U @ diag(S) @ V.mH` is the input.
 
@@ -128,9 +128,9 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
     A = matrices("svd", input)
     if compute_uv:
         U, S, Vh = singular_factors(A, not some)
-        return results("svd", input, U=U, S=S, V=Vh.mH)
+        return results("svd", input, U, S, Vh.mH)
     U, V = (A.new_zeros(*A._shape[:-2], size, size) for size in A._shape[-2:])
-    return results("svd", input, U=U, S=singular_values(A), V=V)
+    return results("svd", input, U, singular_values(A), V)
 
 
 # Hermitian matrices
@@ -185,7 +185,7 @@ def _triangle(name: str, UPLO: str) -> str:
     return UPLO.upper()
 
 
-@public()
+@public(outputs=("eigenvalues", "eigenvectors"))
 def linalg_eigh(input: Tensor, UPLO: str = "L") -> Any:
     """A symmetric or Hermitian matrix's ascending eigenvalues, and its eigenvectors as columns.
 
@@ -193,7 +193,7 @@ def linalg_eigh(input: Tensor, UPLO: str = "L") -> Any:
     """
     A = matrices("linalg.eigh", input, square=True)
     values, vectors = hermitian_factors(A, _triangle("linalg.eigh", UPLO))
-    return results("linalg.eigh", input, eigenvalues=values, eigenvectors=vectors)
+    return results("linalg.eigh", input, values, vectors)
 
 
 @public()
@@ -233,11 +233,11 @@ def _eig_gradient(grads: Sequence[Any], values: Tensor, vectors: Tensor, A_dtype
 eigen_factors.derivative(A=_eig_gradient)
 
 
-@public()
+@public(outputs=("eigenvalues", "eigenvectors"))
 def linalg_eig(input: Tensor) -> Any:
     """The complex eigenvalues, in no set order, and eigenvectors of length 1 as columns."""
     values, vectors = eigen_factors(matrices("linalg.eig", input, square=True))
-    return results("linalg.eig", input, eigenvalues=values, eigenvectors=vectors)
+    return results("linalg.eig", input, values, vectors)
 
 
 @public()

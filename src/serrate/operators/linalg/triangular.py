@@ -76,7 +76,7 @@ def linalg_solve_triangular(
     return rounded(divided(wide(B), wide(input), upper, unitriangular), B)
 
 
-@public(Api.BOTH)
+@public(Api.BOTH, outputs=("solution", "cloned_coefficient"))
 def triangular_solve(
     input: Tensor,
     A: Tensor,
@@ -89,4 +89,4 @@ def triangular_solve(
     triangle = wide(A.mT if transpose else A)
     solution = substituted(triangle, wide(input), bool(upper) != bool(transpose), unitriangular)
     copy = A.expand(*batch, -1, -1).clone()
-    return results("triangular_solve", A, solution=solution, cloned_coefficient=copy)
+    return results("triangular_solve", A, solution, copy)
