@@ -1,0 +1,105 @@
+"""Distributions that are a fixed transform of a simpler one."""
+
+from math import lgamma
+
+from serrate.core.geometry import Size
+from serrate.core.tensor import Tensor
+from serrate.distributions import constraints
+from serrate.distributions.categories import Choices
+from serrate.distributions.composed import TransformedDistribution, of_base
+from serrate.distributions.counts import Trials
+from serrate.distributions.distribution import Flag, Parameter
+from serrate.distributions.location_scale import Normal
+from serrate.distributions.transforms import ExpTransform, SigmoidTransform
+from serrate.distributions.utils import broadcast_all
+from serrate.operators.pointwise.activations import logsigmoid
+
+
+class LogNormal(TransformedDistribution):
+    """The exponential of `Normal(loc, scale)`."""
+
+    arg_constraints = Normal.arg_constraints
+    support = constraints.positive
+    loc, scale = map(of_base, ("loc", "scale"))
+
+    def __init__(self, loc: Parameter, scale: Parameter, validate_args: Flag = None) -> None:
+        super().__init__(Normal(loc, scale, False), ExpTransform(), validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.loc + self.base_dist.variance / 2).exp()
+
+    @property
+    def mode(self) -> Tensor:
+        return (self.loc - self.base_dist.variance).exp()
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean.square() * self.base_dist.variance.expm1()
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return super().cdf(self._checked(value))
+
+    def entropy(self) -> Tensor:
+        return self.loc + self.base_dist.entropy()
+
+
+class _Relaxed(TransformedDistribution):
+    """Maddison, Mnih and Teh's Concrete distributions. Their bases draw logarithms."""
+
+    temperature, probs, logits = map(of_base, ("temperature", "probs", "logits"))
+    _base: type
+    _transform: type
+
+    def __init__(
+        self,
+        temperature: Parameter,
+        probs: Parameter | None = None,
+        logits: Parameter | None = None,
+        validate_args: Flag = None,
+    ) -> None:
+        base = self._base(probs, logits, validate_args)
+        base.temperature = broadcast_all(temperature)[0]
+        super().__init__(base, self._transform(), validate_args)
+
+
+class _RelaxedOdds(Trials):
+    support = constraints.real
+    has_rsample = True
+    temperature: Tensor
+
+    def _draw(self, shape: Size) -> Tensor:
+        return (self.logits + self._levels(shape).logit()) / self.temperature
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        noise = value * self.temperature - self.logits
+        return logsigmoid(noise) + logsigmoid(-noise) + self.temperature.log()
+
+
+class RelaxedBernoulli(_Relaxed):
+    """Numbers between 0 and 1 with gradients, which near Bernoulli's as `temperature` nears 0."""
+
+    support = constraints.unit_interval
+    _base, _transform = _RelaxedOdds, SigmoidTransform
+
+
+class _RelaxedLogs(Choices):
+    support = constraints.real_vector
+    has_rsample = True
+    temperature: Tensor
+
+    def _draw(self, shape: Size) -> Tensor:
+        gumbel = -(-self._levels(shape).log()).log()
+        return ((self.logits + gumbel) / self.temperature).log_softmax(-1)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        shares = (self.logits - value * self.temperature).log_softmax(-1)
+        return shares.sum(-1) + (self._count - 1) * self.temperature.log() + lgamma(self._count)
+
+
+class RelaxedOneHotCategorical(_Relaxed):
+    """The Gumbel softmax: probabilities with gradients, which near one-hot vectors as
+    `temperature` nears 0."""
+
+    support = constraints.simplex
+    _base, _transform = _RelaxedLogs, ExpTransform
