@@ -12,6 +12,8 @@ PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = [
     *(f"serrate.{name}" for name in ("masked", "signal", "signal.windows", "special")),
     "serrate",
+    "serrate.linalg",
+    *(f"serrate.distributions{name}" for name in ("", ".constraints", ".transforms", ".utils")),
     *(
         f"serrate.{name}"
         for name in ("autograd", "cuda", "fft", "lang", "nested", "optim", "random")

@@ -211,6 +211,7 @@ _PACKAGES = [
     "testing",
     "special",
     "ao",
+    "distributions",
     "fft",
     "linalg",
 ]
