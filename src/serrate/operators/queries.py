@@ -5,7 +5,11 @@ from typing import Any
 from serrate.core.operator import Api
 from serrate.core.registry import FUNCTIONS, METHODS, attach, composite
 from serrate.core.tensor import Tensor
-from serrate.operators import indexing, pointwise  # noqa: F401
+from serrate.operators import (  # noqa: F401
+    indexing,
+    pointwise,
+    special,
+)
 
 
 @composite()
@@ -57,6 +61,7 @@ for _name in (
     *("clamp_min", "clip", "cos", "cosh", "erf", "erfc", "exp", "exp2", "expm1", "fill", "floor"),
     *("frac", "index_put", "log", "log10", "log1p", "log2", "logit", "nan_to_num", "neg"),
     *("reciprocal", "relu", "round", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "square", "tan"),
-    *("tanh", "trunc", "zero"),
+    *("tanh", "trunc", "zero", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctanh"),
+    *("deg2rad", "fix", "gcd", "i0", "lcm", "ldexp", "negative", "rad2deg", "sinc", "xlogy"),
 ):
     FUNCTIONS[f"{_name}_"] = METHODS[f"{_name}_"]

@@ -17,6 +17,7 @@ _ARITHMETIC = {
     "sub": "sub",
     "mul": "mul",
     "truediv": "true_divide",
+    "div": "true_divide",
     "floordiv": "floor_divide",
     "mod": "remainder",
     "pow": "pow",

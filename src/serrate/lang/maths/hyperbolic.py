@@ -60,4 +60,4 @@ def atanh(x: Any) -> Any:
 def logaddexp(x: Any, y: Any, log_base: float = 1.0) -> Any:
     """`log(exp(x) + exp(y))`, or the same in the base that has this natural logarithm."""
     gap = 0.0 if x == y else abs(x - y)  # Equal infinities have no difference.
-    return fma(log1p(exp(gap * -log_base)), 1 / log_base, max(x, y))
+    return max(x, y) + log1p(exp(gap * -log_base)) / log_base

@@ -39,6 +39,12 @@ def tan(x: Any) -> Any:
     return _odd(x, type_of(x)(above / below))
 
 
+def sin_cos(x: Any) -> tuple[Any, Any]:
+    """Both, for a float64, at the price of one."""
+    quadrant, sine, cosine = _reduced(x)
+    return _odd(x, _turned_sine(quadrant, sine, cosine)), _turned_sine(quadrant + 1, sine, cosine)
+
+
 def sin_cos_of_turns(turns: Any) -> tuple[Any, Any]:
     """The sine and cosine of `2 pi turns`, for a few turns at most."""
     shifted = fma(turns, 4.0, rounder(turns))

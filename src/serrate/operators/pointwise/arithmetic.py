@@ -182,6 +182,9 @@ def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> T
     return _division(rounding_mode).inplace(self, other)
 
 
+attach("divide_", div_)
+
+
 @pointwise_expression("numbers")
 def remainder(input: Operand, other: Operand) -> Any:
     """What floor division leaves. It has the divisor's sign."""

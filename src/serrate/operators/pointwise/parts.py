@@ -117,9 +117,10 @@ frexp.derivative(input=lambda grad, exponent: ldexp(grad, -exponent))
 def ldexp(input: Element, other: Element) -> Any:
     """`input * 2 ** other`, though the power be out of range."""
     # Three factors span all of float64, from the least denormal to the greatest number.
-    third = lang.trunc(max(-2200.0, min(lang.float64(other), 2200.0)) / 3)
+    power = max(-2200.0, min(lang.float64(other), 2200.0))
+    third = lang.trunc(power / 3)
     factor = lang.exp2(third)
-    return input * factor * factor * lang.exp2(min(other - 2 * third, 1000.0))
+    return input * factor * factor * lang.exp2(power - 2 * third)
 
 
 ldexp.derivative(

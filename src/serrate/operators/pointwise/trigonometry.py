@@ -3,12 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from serrate.core.operator import Api, Element
 from serrate.core.registry import composite
 from serrate.core.tensor import Tensor
 from serrate.lang.maths import angles, gamma, hyperbolic
 from serrate.operators.pointwise.arithmetic import choose, mul
-from serrate.operators.pointwise.define import pointwise
+from serrate.operators.pointwise.define import complex_pointwise, pointwise
 
 _COST = 8
 
@@ -140,3 +142,6 @@ cosh.derivative(input=lambda grad, input: grad * sinh(input))
 asinh.derivative(input=lambda grad, input: grad * (input * input + 1).rsqrt())
 acosh.derivative(input=lambda grad, input: grad * (input - 1).rsqrt() * (input + 1).rsqrt())
 atanh.derivative(input=lambda grad, input: grad / _one_less_square(input))
+
+for _op in (asin, acos, atan, sinh, cosh, asinh, acosh, atanh):
+    complex_pointwise(_op, getattr(np, (_op.aliases or (_op.name,))[0]))

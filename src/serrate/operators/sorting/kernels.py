@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from serrate.core.memory import allocate
-from serrate.lang import int32, int64, parallel, row, scratch, type_of
+from serrate.lang import int32, int64, parallel, row, scratch, type_of, unrolled
 from serrate.lang.kernels import trusted_kernel
 from serrate.lang.maths.floats import to_bits
 from serrate.lang.primitives import vouched
 from serrate.operators.embedding.sorting import sort_ranges
 
-_RUN = 64
+_TINY, _RUN = 7, 64
 _LONG = 1 << 13
 _PIECE = 4096
 # A shortlist cuts a row into this many blocks for each element that is wanted.
@@ -27,7 +27,9 @@ _BLOCKS_PER_WANTED = 4
 def rank_rows(values: np.ndarray, indices: np.ndarray, x: np.ndarray, descending: bool) -> None:
     """All are contiguous matrices, and the results may have fewer columns."""
     length, count = x.shape[1], values.shape[1]
-    if length >= _LONG and not _repays_shortlist(length, count):
+    if length <= _TINY:
+        _rank_tiny(values, indices, x, descending)
+    elif length >= _LONG and not _repays_shortlist(length, count):
         _radix_sort(values, indices, x, descending)
     else:
         _select(values, indices, x, descending)
@@ -43,8 +45,27 @@ def _key(value: Any, descending: Any) -> Any:
     return ~key if descending else key
 
 
+def _precedes(key: Any, other: Any, is_earlier: Any) -> Any:
+    return (key < other) | ((key == other) & is_earlier)
+
+
 def _repays_shortlist(length: Any, count: Any) -> Any:
     return length > max(_RUN, 2 * _BLOCKS_PER_WANTED * count)
+
+
+@trusted_kernel
+def _rank_tiny(values: Any, indices: Any, x: Any, descending: bool) -> None:
+    """Counts without vectors, which a row this short would leave nearly empty."""
+    rows, length = x.shape
+    for piece in parallel((rows + _RUN - 1) // _RUN, work=rows * length * length):
+        keys = scratch(type_of(_key(x[0, 0], descending)), _TINY)
+        for i in range(piece * _RUN, min(rows, (piece + 1) * _RUN)):
+            for j in range(_TINY):
+                keys[j] = _key(x[i, j], descending) if j < length else keys.dtype.limits[1]
+            for j in range(length):
+                rank = sum([_precedes(keys[n], keys[j], n < j) for n in unrolled(_TINY)])
+                if rank < values.shape[1]:
+                    values[i, vouched(rank)], indices[i, vouched(rank)] = x[i, j], j
 
 
 @trusted_kernel
@@ -77,8 +98,7 @@ def _sort(keys: Any, places: Any, given: Any, length: Any) -> Any:
             key = given[j]
             rank, turn = type_of(key)(0), type_of(key)(j - start)
             for other in range(start, stop):
-                is_earlier = type_of(key)(other - start) < turn
-                rank += (given[other] < key) | ((given[other] == key) & is_earlier)
+                rank += _precedes(given[other], key, type_of(key)(other - start) < turn)
             places[1, j] = start + rank
         for j in range(start, stop):
             place = vouched(places[1, j])

@@ -16,6 +16,7 @@ import numpy as np
 from serrate import lang
 from serrate.core.operator import Api, Element
 from serrate.lang.maths.floats import polynomial
+from serrate.lang.maths.trigonometric import sin_cos
 from serrate.operators.pointwise.define import pointwise, pointwise_expression
 from serrate.operators.special.modified_bessel import power_series
 
@@ -64,7 +65,7 @@ def _waves(x: Any, order: int) -> tuple[Any, Any]:
         real += weight * root
         imaginary += weight * (0.5 if order else -0.5) * t / root
     # Turned by x less an odd number of eighths, without rounding that difference.
-    sine, cosine = lang.sin(x), lang.cos(x)
+    sine, cosine = sin_cos(x)
     along, across = (sine - cosine, -sine - cosine) if order else (sine + cosine, sine - cosine)
     scale = 0.0 if x == math.inf else 1 / math.sqrt(math.pi) / lang.sqrt(x)
     return scale * (real * along - imaginary * across), scale * (real * across + imaginary * along)
