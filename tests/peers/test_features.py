@@ -45,6 +45,9 @@ def test_gradients(torch, name):
 
     for seed in range(10):
         sample = SAMPLES[name](Draw(seed, least=1))
+        if name == "regroup_keyed_tensor":  # FBGEMM leaves an unused key's gradient unwritten.
+            _, keys, _, groups = sample.args
+            groups.append(flatten(keys))
         assert_close(gradients(serrate, sample), gradients(torch, sample))
 
 

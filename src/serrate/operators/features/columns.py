@@ -11,13 +11,14 @@ from serrate.core import dtypes, geometry
 from serrate.core.operator import Api, Tensors
 from serrate.core.registry import structured
 from serrate.core.tensor import Spec, Tensor, edge_of
-from serrate.lang import parallel, row
+from serrate.lang import parallel, prefetch, row
 from serrate.lang.kernels import Kernel, trusted_kernel
 from serrate.operators.elementwise import copy_into
 from serrate.operators.reductions.kernels import ceil_div
 from serrate.operators.segments.walking import as_bits, clamped
 
 _PIECE_ELEMENTS = 1 << 14
+_ELEMENTS_AHEAD = 1024
 
 
 class Move(NamedTuple):
@@ -136,13 +137,16 @@ def _kernel(adds: bool) -> Kernel:
         height, width = len(out), 0
         for run in range(len(runs)):
             width += runs[run, 2]
-        lines = _PIECE_ELEMENTS // width + 1
+        lines, ahead = _PIECE_ELEMENTS // width + 1, _ELEMENTS_AHEAD // width + 1
         for piece in parallel(ceil_div(height, lines), work=height * (width + 8 * len(runs))):
             for i in range(piece * lines, min((piece + 1) * lines, height)):
                 for run in range(len(runs)):
                     length = clamped(runs[run, 2], min(source.shape[1], out.shape[1]))
                     start = clamped(runs[run, 0], source.shape[1] - length)
                     to = clamped(runs[run, 1], out.shape[1] - length)
+                    # Out of order, the reads are too irregular for the processor to foresee.
+                    for j in range(0, length, 512 // source.dtype.bits):
+                        prefetch(source, i + ahead, start + j)
                     for j in row(length):
                         value = source[i, start + j]
                         out[i, to + j] = out[i, to + j] + value if adds else value

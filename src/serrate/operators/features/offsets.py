@@ -12,6 +12,7 @@ from serrate.core.registry import composite, structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.lang import int64, parallel, row, scratch
 from serrate.lang.kernels import trusted_kernel
+from serrate.lang.primitives import vouched
 from serrate.operators.indexing.patterns import pad
 from serrate.operators.reductions.kernels import ceil_div
 from serrate.operators.segments.lengths import offsets_of
@@ -21,6 +22,8 @@ from serrate.operators.segments.walking import (
     check_offsets,
     check_size,
     each_stretch,
+    in_chunks,
+    last_start,
     launch,
     piece_count,
     piece_size,
@@ -164,7 +167,7 @@ def checked_choice(choices: Any, position: Any, count: Any) -> Any:
             f"the permutation has {choice} at position {position}; pass numbers from 0 and "
             f"below {count}"
         )
-    return choice
+    return vouched(choice)
 
 
 @structured(api=Api.INTERNAL, out=False)
@@ -198,25 +201,36 @@ def _(out: Any, offsets: Any, choices: Any, sources: Any, total: int, _: Any, ca
 
 @trusted_kernel
 def _count_along(out: Any, offsets: Any, choices: Any, sources: Any, most: int, size: int) -> None:
-    def visit(segment: Any, start: Any, stop: Any, low: Any, high: Any) -> None:
-        first = int64(0)
-        if choices is not None:
-            choice = checked_choice(choices, segment, len(sources) - 1)
-            first, room = int64(sources[choice]), sources[choice + 1] - sources[choice]
-            if stop - start > room:
-                raise SegmentError(
-                    f"the output segment at position {segment} has length {stop - start}, and its "
-                    f"source {room}; pass the offsets of the permuted lengths"
-                )
-        for j in row(low, high):
-            out[j] = j + (first - start)
+    def do_piece(piece: Any) -> None:
+        def visit(segment: Any, start: Any, stop: Any, low: Any, high: Any) -> None:
+            def store(k: Any) -> None:
+                out[low + k] = first + k
+
+            first = low - start
+            if choices is not None:
+                first += _source_of(segment, stop - start, choices, sources)
+            in_chunks(out, high - low, end - low, store)
+
+        end = last_start(piece, size, offsets, total)
+        each_stretch(piece, size, offsets, total, visit)
 
     total, count = len(out), len(offsets) - 1
     check_offsets(offsets, total, True)
     if choices is not None:
         check_offsets(sources, most)
     for piece in parallel(piece_count(total, count, size), work=total + 8 * count):
-        each_stretch(piece, size, offsets, total, visit)
+        do_piece(piece)
+
+
+def _source_of(segment: Any, length: Any, choices: Any, sources: Any) -> Any:
+    choice = checked_choice(choices, segment, len(sources) - 1)
+    room = sources[choice + 1] - sources[choice]
+    if length > room:
+        raise SegmentError(
+            f"the output segment at position {segment} has length {length}, and its source "
+            f"{room}; pass the offsets of the permuted lengths"
+        )
+    return int64(sources[choice])
 
 
 @composite(api=Api.FBGEMM)

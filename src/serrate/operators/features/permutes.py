@@ -36,7 +36,7 @@ def permuted_runs(
 ) -> tuple[Spec, Spec, Spec]:
     """The chosen lines of lengths, with where the values of each start and where they go.
 
-    The lengths divide at most `size` values, and those chosen must add up to `total` if it is given.
+    The lengths divide at most `size` values, and those chosen must add up to any `total`.
     """
     check_index_vector(caller, "permutation's entries", permute)
     check_lengths(caller, lengths)

@@ -9,7 +9,7 @@ from serrate.core import dtypes
 from serrate.core.operator import Api
 from serrate.core.registry import structured
 from serrate.core.tensor import Spec, Tensor
-from serrate.lang import parallel, row, scratch
+from serrate.lang import int32, parallel, row, scratch
 from serrate.lang.ir import identity
 from serrate.lang.kernels import Kernel, trusted_kernel
 from serrate.lang.types import Type, int64
@@ -47,6 +47,9 @@ def _minus_one_for_none(position: Any, other: Any) -> Any:
 
 _FIRST = Fold("min", _position_if_equal, _minus_one_for_none)
 
+# Up to this length a segment is read under a mask, which spares the branches on its length.
+_SHORT = 24
+
 
 @cache
 def _fold_kernel(fold: Fold, compute: Type, narrow: bool) -> Kernel:
@@ -57,7 +60,7 @@ def _fold_kernel(fold: Fold, compute: Type, narrow: bool) -> Kernel:
 
     @trusted_kernel
     def fold_segments(out: Any, x: Any, other: Any, offsets: Any, size: int) -> None:
-        total, width = x.shape
+        total, width = len(x), 1 if narrow else x.shape[1]
         check_offsets(offsets, total)
         pieces = piece_count(total, len(out), size)
         partial = scratch(total_type, 2 * pieces, width)
@@ -65,7 +68,7 @@ def _fold_kernel(fold: Fold, compute: Type, narrow: bool) -> Kernel:
         def visit(segment: Any, start: Any, stop: Any, low: Any, high: Any) -> None:
             def element(i: Any, k: Any) -> Any:
                 shared = None if other is None else other[segment, k]
-                return compute(term(x[i, k], shared, i - start))
+                return compute(term(x[i] if narrow else x[i, k], shared, i - start))
 
             def keep(k: Any, result: Any) -> None:
                 if high - low == stop - start:
@@ -73,7 +76,12 @@ def _fold_kernel(fold: Fold, compute: Type, narrow: bool) -> Kernel:
                 else:
                     partial[stretch_slot(segment, start, low, size), k] = result
 
-            if narrow:
+            def if_inside(j: Any) -> Any:
+                return element(low + j, 0) if int32(j) < int32(high - low) else compute(neutral)
+
+            if narrow and x.dtype.bits >= 32 and high - low <= _SHORT:
+                keep(0, along(reducer, compute(neutral), 0, _SHORT, if_inside))
+            elif narrow:
                 keep(0, along(reducer, compute(neutral), low, high, lambda i: element(i, 0)))
             else:
                 for k in row(width):
@@ -104,6 +112,7 @@ def _fold(
     values = as_matrix(values)
     width, other = values.shape[1], other if other is None else as_matrix(other)
     kernel = _fold_kernel(fold, compute, width == 1)
+    values = values[:, 0] if width == 1 else values  # Or a row of it would be gathered.
     launch(caller, kernel, as_matrix(out), values, other, offsets, piece_size(width))
 
 

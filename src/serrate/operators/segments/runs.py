@@ -6,7 +6,7 @@ from serrate.core import geometry
 from serrate.core.operator import Api
 from serrate.core.registry import structured
 from serrate.core.tensor import Spec, Tensor
-from serrate.lang import int64, parallel, row, scratch
+from serrate.lang import int64, parallel, prefetch, row, scratch, unrolled
 from serrate.lang.kernels import trusted_kernel
 from serrate.operators.segments.walking import (
     SegmentError,
@@ -22,6 +22,8 @@ from serrate.operators.segments.walking import (
     each_element,
     each_stretch,
     fill_lines,
+    in_chunks,
+    last_start,
     launch,
     merged,
     piece_count,
@@ -31,6 +33,7 @@ from serrate.operators.segments.walking import (
     surplus,
 )
 
+_AHEAD = 12  # How many runs before its turn one is asked for.
 _BLOCK_ELEMENTS = 1 << 14  # The sums of a block stay in a core's own cache.
 
 
@@ -65,7 +68,7 @@ def _check_runs(starts: Any, offsets: Any, total: Any, height: Any) -> None:
                 )
 
 
-@structured(api=Api.INTERNAL, out=False)
+@structured(api=Api.INTERNAL, out=False, takes_complex=True)
 def copy_runs(values: Tensor, starts: Tensor, out_offsets: Tensor, total: int, caller: str) -> Spec:
     """`total` values, of which segment `i` is as many as it holds from `values[starts[i]]` on."""
     return _describe(values, starts, out_offsets, total, caller)
@@ -84,18 +87,36 @@ def _(out: Any, values: Any, starts: Any, offsets: Any, total: int, caller: str)
 def _copy_runs(
     out: Any, values: Any, starts: Any, offsets: Any, total: int, height: int, width: int, size: int
 ) -> None:
-    def visit(run: Any, start: Any, stop: Any, low: Any, high: Any) -> None:
-        first = clamped(starts[run] + (low - start), height)
-        copy_lines(out, low, values, first, min(high - low, height - first), width)
+    def do_piece(piece: Any) -> None:
+        def visit(run: Any, start: Any, stop: Any, low: Any, high: Any) -> None:
+            def copy(k: Any) -> None:
+                out[low * width + k] = values[first * width + k]
+
+            first = clamped(starts[run] + (low - start), height)
+            lines = min(high - low, height - first)
+            if out.ndim == 1:
+                _fetch_run(values, starts, min(run + _AHEAD, count - 1), width)
+                in_chunks(out, lines * width, min(end - low, height - first) * width, copy)
+            else:
+                copy_lines(out, low, values, first, lines, width)
+
+        end = last_start(piece, size, offsets, total)
+        each_stretch(piece, size, offsets, total, visit)
 
     _check_runs(starts, offsets, total, height)
     count = len(starts)
     for piece in parallel(piece_count(total, count, size), work=total * width + 8 * count):
-        each_stretch(piece, size, offsets, total, visit)
+        do_piece(piece)
         fill_lines(out, *surplus(piece, size, offsets, total), width, 0)
 
 
-@structured(api=Api.INTERNAL, out=False)
+def _fetch_run(values: Any, starts: Any, run: Any, width: Any) -> None:
+    """Ask for the first few cache lines of a run. The processor follows a longer one by itself."""
+    for line in unrolled(4):
+        prefetch(values, starts[run] * width + line * (512 // values.dtype.bits))
+
+
+@structured(api=Api.INTERNAL, out=False, takes_complex=True)
 def add_runs(values: Tensor, starts: Tensor, offsets: Tensor, total: int, caller: str) -> Spec:
     """`total` zeros, to which each segment `i` of the values is added from `starts[i]` on."""
     return _describe(values, starts, offsets, total, caller)

@@ -185,6 +185,27 @@ def each_element(array: Any, lines: Any, width: Any, visit: Any) -> None:
                 visit(lambda first, i=i, k=k: (first + i, k))
 
 
+def last_start(piece: Any, size: Any, offsets: Any, total: Any) -> Any:
+    """Where the piece's last segment starts. Until then, it has every value after each stretch."""
+    return clamped(offsets[max(_segment_limits(piece, size, offsets, total)[1] - 1, 0)], total)
+
+
+def in_chunks(vector: Any, count: Any, room: Any, visit: Any) -> None:
+    """`visit(k)` for each `k` below `count`, and perhaps for more, but all below `room`.
+
+    Short runs then need no masked store and no branch on their length, which cost more than the
+    elements do. Whatever is written past `count` must be written again later.
+    """
+    chunk = min(1024 // vector.dtype.bits, 32)
+    if count + chunk <= room:
+        for first in range(0, max(count, 1), chunk):
+            for k in row(chunk):
+                visit(first + k)
+    else:
+        for k in row(count):
+            visit(k)
+
+
 def copy_lines(out: Any, to: Any, source: Any, start: Any, lines: Any, width: Any) -> None:
     def copy(at: Any) -> None:
         out[*at(to)] = source[*at(start)]
