@@ -19,6 +19,7 @@ SUITES = (
     "lookup",
     "training",
     "dlrm",
+    "features",
     "matmul",
     "jagged",
     "quantize",
