@@ -57,21 +57,26 @@ def check_forms(ours, theirs, strides=False):
 
 
 def check_values(what, ours, theirs, exact, dtype):
-    """Against PyTorch's float64. What it gives in the dtype itself is right too, since some
-    results depend on the dtype: overflow, `nextafter`, a comparison with a rounded number."""
-    got, given, wanted = ours.values, theirs.values, exact.values
-    if np.array_equal(got, given):
+    """Against `exact()`, which is PyTorch's float64. What it gives in the dtype itself is right
+    too, since some results depend on that: overflow, `nextafter`, a comparison with 0.1."""
+    got, given = ours.values, theirs.values
+    floor, allowed, at_worst = tolerance(dtype, theirs.kind)
+    is_float = got.dtype.kind in "fc"
+    bad = got != given
+    if is_float and bad.any():
+        # PyTorch's bfloat16 is itself too rough for being near it to count.
+        bad = errors(got, given, floor) > (0 if dtype == "bfloat16" else allowed)
+    if not bad.any():
         return
+    wanted = exact().values
     if wanted.shape != given.shape:
         wanted = given
-    if got.dtype.kind in "fc":
-        floor, allowed, at_worst = tolerance(dtype, theirs.kind)
+    if is_float:
         own = errors(given, wanted, floor)
         limit = np.clip(LEEWAY * own[np.isfinite(own)].max(initial=0), allowed, at_worst)
-        near = 0 if dtype == "bfloat16" else allowed
-        bad = (errors(got, wanted, floor) > limit) & (errors(got, given, floor) > near)
+        bad &= errors(got, wanted, floor) > limit
     else:
-        bad = (got != given) & (got != wanted)
+        bad &= got != wanted
     if bad.any():
         at = tuple(np.argwhere(bad)[0].tolist())
         raise Wrong(

@@ -1,6 +1,7 @@
 """Trying an entry on all its samples."""
 
 import contextlib
+import functools
 import warnings
 from typing import NamedTuple
 
@@ -39,19 +40,20 @@ def default_dtype(dtype):
 class Call:
     """A sample, ready to run in one framework. It gives its results, or else its gradients."""
 
-    def __init__(self, entry, sample, gradients, framework, wide=False):
+    def __init__(self, entry, sample, gradients, framework, wide=False, followed=None):
         self.entry, self.sample, self.gradients = entry, sample, gradients
         self.carrier = carrier = Carrier(framework, wide)
         self.function = carrier.function(entry)
         self.args, self.kwargs = carrier.carry(((sample.input, *sample.args), sample.kwargs))
         self.inputs = list(carrier.tensors)
-        self.followed = None  # Which results have a gradient: PyTorch's choice is used for all.
+        self.followed = followed  # Which results have a gradient: PyTorch's choice is used for all.
 
     def run(self):
         with default_dtype(torch.float64 if self.carrier.wide else torch.float32):
             returned = self.function(*self.args, **self.kwargs)
             found = self._differentiate(returned) if self.gradients else flatten(returned)
-        return [result_of(each) for each in found]
+        self.results = [result_of(each) for each in found]
+        return self
 
     def _differentiate(self, returned):
         framework = self.carrier.framework
@@ -86,7 +88,8 @@ class Call:
             found.append(Result("float32", slopes))
         return found
 
-    def comparable(self, results):
+    def comparable(self):
+        results = self.results
         if self.gradients or self.entry.name not in RULES:
             return results
         input = result_of(self.sample.input).values
@@ -96,7 +99,7 @@ class Call:
 
     def draws(self):
         """For each result, many draws of it."""
-        return list(zip(*(self.comparable(self.run()) for _ in range(judging.DRAWS)), strict=True))
+        return list(zip(*(self.run().comparable() for _ in range(judging.DRAWS)), strict=True))
 
 
 def weights_for(framework, output, seed):
@@ -106,36 +109,40 @@ def weights_for(framework, output, seed):
 
 
 def check_sample(entry, sample, dtype, gradients):
-    calls = [Call(entry, sample, gradients, torch, wide) for wide in (False, True)]
-    state = torch.get_rng_state()
+    """Raise if ours fails. Return whether there was anything to compare."""
+    theirs, state = Call(entry, sample, gradients, torch), torch.get_rng_state()
     try:
-        theirs = calls[0].run()
-    except Exception:  # PyTorch does not take its own sample, so there is nothing to compare.
+        theirs.run()
+    except Exception:  # PyTorch does not take its own sample.
         return False
     is_random = not torch.equal(state, torch.get_rng_state())
-    try:
-        exact = calls[1].run()
-    except Exception:  # There is no such thing in float64.
-        exact, calls[1] = theirs, calls[0]
-    if gradients and entry.name in BY_DIFFERENCES:
-        theirs = exact = calls[1].differences()
-    calls.insert(0, Call(entry, sample, gradients, serrate))
-    calls[0].followed = calls[1].followed
-    results = [calls[0].run(), theirs, exact]
 
-    judging.check_forms(*results[:2], strides=entry.has_nondeterministic_output)
+    @functools.cache
+    def exact():
+        with contextlib.suppress(Exception):  # Some calls have no meaning in float64.
+            return Call(entry, sample, gradients, torch, wide=True).run()
+        return theirs
+
+    ours = Call(entry, sample, gradients, serrate, followed=theirs.followed).run()
+    judging.check_forms(ours.results, theirs.results, strides=entry.has_nondeterministic_output)
     if entry.has_nondeterministic_output:  # Such as `empty`.
         return True
     what = "gradient" if gradients else "result"
     if is_random:
-        for at, draws in enumerate(zip(calls[0].draws(), calls[2].draws(), strict=True)):
+        for at, draws in enumerate(zip(ours.draws(), exact().draws(), strict=True)):
             judging.check_distribution(f"{what} {at}", *draws, dtype)
         return True
-    for at, each in enumerate(zip(*map(Call.comparable, calls, results), strict=True)):
-        judging.check_values(f"{what} {at}", *each, dtype)
+    if gradients and entry.name in BY_DIFFERENCES:
+        theirs.results = exact().results = exact().differences()
+
+    def compare(what, read):
+        wide = functools.cache(lambda: read(exact()))
+        for at, pair in enumerate(zip(read(ours), read(theirs), strict=True)):
+            judging.check_values(f"{what} {at}", *pair, lambda at=at: wide()[at], dtype)
+
+    compare(what, Call.comparable)
     if not gradients:  # Arguments change in the same way: mostly, not at all.
-        for at, each in enumerate(zip(*(call.inputs for call in calls), strict=True)):
-            judging.check_values(f"tensor {at} after the call", *map(result_of, each), dtype)
+        compare("after the call, tensor", lambda call: [*map(result_of, call.inputs)])
     return True
 
 
