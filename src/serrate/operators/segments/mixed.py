@@ -22,8 +22,6 @@ def _check(
     caller: str, values: Tensor, offsets: Tensor, segments: Tensor | None, *denses: Tensor
 ) -> None:
     check_values(caller, values)
-    if values._dtype.is_complex:
-        raise NotImplementedError(f"{caller}: the values are {values._dtype}; pass real ones")
     for dense in denses:
         fits = value_shape(caller, dense, offsets, segments) == values._shape[1:]
         if not fits or dense._shape != denses[0]._shape or dense._dtype is not values._dtype:

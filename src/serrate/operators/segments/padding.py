@@ -120,7 +120,7 @@ def value_shape(caller: str, dense: Tensor, offsets: Tensor, segments: Tensor | 
     return dense._shape[len(slots) + 1 :]
 
 
-@structured(api=Api.INTERNAL, out=False)
+@structured(api=Api.INTERNAL, out=False, takes_complex=True)
 def pad_slots(
     values: Tensor, offsets: Tensor, segments: Tensor | None, length: int, padding: Any, caller: str
 ) -> Spec:
@@ -207,7 +207,7 @@ def _pad_slots(
             do_slot(slot, max(begin - slot * length, 0), min(end - slot * length, length))
 
 
-@structured(api=Api.INTERNAL, out=False)
+@structured(api=Api.INTERNAL, out=False, takes_complex=True)
 def unpad_slots(
     dense: Tensor, offsets: Tensor, segments: Tensor | None, total: int, caller: str
 ) -> Spec:

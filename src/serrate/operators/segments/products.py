@@ -13,6 +13,7 @@ from serrate.lang.types import element_type
 from serrate.operators.gemm.blocked import multiply_block
 from serrate.operators.gemm.packing import RUN
 from serrate.operators.gemm.tiles import Form, ceil_div, work
+from serrate.operators.segments.direct import multiply_directly, tile_width
 from serrate.operators.segments.walking import (
     check_offsets,
     check_size,
@@ -68,12 +69,15 @@ def _(out: Any, values: Any, offsets: Any, matrices: Any, caller: str, max_lengt
     _, down, across = matrices.strides
     turned = 0 < abs(down) < abs(across) and matrices.shape[1] >= RUN
     form = Form(element_type(out.dtype), None, False, turned, False)
+    kernel = _mm_kernel(form, tile_width(form, matrices, values.shape[1]))
     matrices = matrices.mT if turned else matrices
-    launch(caller, _mm_kernel(form), out, values, offsets, matrices, length_limit(max_length))
+    launch(caller, kernel, out, values, offsets, matrices, length_limit(max_length))
 
 
 @cache
-def _mm_kernel(form: Form) -> Kernel:
+def _mm_kernel(form: Form, width: int) -> Kernel:
+    """`width` is that of a tile that reads the operands directly, or 0 to pack them."""
+
     @trusted_kernel
     def multiply_segments(out: Any, values: Any, offsets: Any, matrices: Any, limit: int) -> None:
         (total, columns), depth, count = out.shape, values.shape[1], len(matrices)
@@ -86,7 +90,13 @@ def _mm_kernel(form: Form) -> Kernel:
         def do_piece(piece: Any, block: Any) -> None:
             def visit(segment: Any, start: Any, stop: Any, low: Any, high: Any) -> None:
                 end = max(limited(start, high, limit), low)
-                if end > low:
+                if width:
+                    spans = (low, end - low), (0, depth)
+                    coming = [(matrices[min(segment + 1, count - 1)], 0, depth)]
+                    multiply_directly(
+                        width, lambda i, k: values[i, k], matrices[segment], store, *spans, coming
+                    )
+                elif end > low:
                     spans = (low, end - low), _block(block, columns), (0, depth, layer)
                     multiply_block(form, values, matrices[segment], store, *spans)
                 if block == 0:
@@ -130,11 +140,12 @@ def _(out: Any, left: Any, right: Any, offsets: Any, caller: str, max_length: An
     form = Form(element_type(out.dtype), None, True, False, False)
     # The partial sums of long segments then take less memory than the operands.
     size = max(_PIECE_LINES, 4 * min(out.shape[1:]))
-    launch(caller, _outer_kernel(form), out, left, right, offsets, length_limit(max_length), size)
+    kernel = _outer_kernel(form, tile_width(form, right, left.shape[1]))
+    launch(caller, kernel, out, left, right, offsets, length_limit(max_length), size)
 
 
 @cache
-def _outer_kernel(form: Form) -> Kernel:
+def _outer_kernel(form: Form, width: int) -> Kernel:
     @trusted_kernel
     def outer_segments(
         out: Any, left: Any, right: Any, offsets: Any, limit: int, size: int
@@ -156,10 +167,22 @@ def _outer_kernel(form: Form) -> Kernel:
                         out[segment, i, j] = product
 
                 end, slot = limited(start, stop, limit), stretch_slot(segment, start, low, size)
-                if low < end or low == start:
-                    spans = _block(block // across, rows), _block(block % across, columns)
-                    depths = low, min(high, end) - low, _LAYER // 2
-                    multiply_block(form, left, right, store, *spans, depths)
+                depth = min(high, end) - low
+
+                if depth > 0 or low == start:
+                    if width:
+                        spans = (0, rows), (low, depth)
+                        coming = [
+                            (left, high, depth),
+                            (right, high, depth),
+                            (out[min(segment + 1, count - 1)], 0, rows),
+                        ]
+                        multiply_directly(
+                            width, lambda i, k: left[k, i], right, store, *spans, coming
+                        )
+                    else:
+                        spans = _block(block // across, rows), _block(block % across, columns)
+                        multiply_block(form, left, right, store, *spans, (low, depth, _LAYER // 2))
 
             each_stretch(piece, size, offsets, total, visit)
 

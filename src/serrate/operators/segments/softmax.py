@@ -20,6 +20,7 @@ from serrate.lang.types import Type
 from serrate.operators.reductions.folding import compute_type
 from serrate.operators.reductions.kernels import along, combine
 from serrate.operators.segments.padding import unpad_segments
+from serrate.operators.segments.reductions import segment_sum, spread_segments
 from serrate.operators.segments.walking import (
     as_matrix,
     bounds,
@@ -285,9 +286,7 @@ def _second_order(
         return values.masked_fill(~inside, 0)
 
     def sums(values: Tensor) -> Tensor:
-        zeros = values.new_zeros(()).expand(values.shape)
-        rest = segment_softmax_backward(values, zeros, offsets, True, caller, max_length)
-        return masked(values) - rest
+        return spread_segments(segment_sum(masked(values), offsets, caller), offsets, total, caller)
 
     return masked, sums
 
