@@ -21,6 +21,7 @@ SUITES = (
     "dlrm",
     "features",
     "matmul",
+    "attention",
     "jagged",
     "quantize",
     "int8",

@@ -21,6 +21,7 @@ LAYERS = [
     *((name, Call(), X) for name in PLAIN.split()),
     *((name, Call(), PAIR) for name in ("MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss")),
     ("Flatten", Call(), Call(Values(2, 3, 2))),
+    ("MultiheadAttention", Call(4, 2), Call(*[Values(5, 2, 4, low=-1, high=1)] * 3)),
     ("Unflatten", Call(0, (2, -1)), X),
     ("Linear", Call(3, 2), X),
     ("Linear", Call(3, 2, bias=False), X),

@@ -17,6 +17,7 @@ layers = pytest.mark.parametrize(
 def test_every_layer_has_a_sample():
     classes = {name for name in nn.__all__ if name[0].isupper()}
     holders = {kind + shape for kind in ("Module", "Parameter") for shape in ("", "List", "Dict")}
+    classes -= {name for name in classes if "Transformer" in name}  # See `test_transformer.py`.
     assert classes - {name for name, *_ in LAYERS} == {
         *holders,
         "Buffer",

@@ -50,7 +50,8 @@ def test_in_place_and_at_the_corners(torch, name):
 def test_signatures(torch):
     def described(function):
         return [
-            (each.name, each.default) for each in inspect.signature(function).parameters.values()
+            (each.name, getattr(each.default, "__name__", each.default))
+            for each in inspect.signature(function).parameters.values()
         ]
 
     spaces = [(nn, torch.nn), (nn.init, torch.nn.init), (nn.utils, torch.nn.utils)]

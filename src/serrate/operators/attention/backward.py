@@ -214,7 +214,7 @@ def _both_ways(compute: Type, source: Any, start: Any, count: Any) -> Any:
 
 def _saved(compute: Type, given: _Given, head: Any, span: Any, pulls: Any, is_whole: Any) -> Any:
     """For each query: its peak, its reciprocal total, and unless `is_whole`, its mean pull."""
-    (start, count), lanes = span, tiles.panel_width(compute)
+    start, count = span
     saved = scratch(compute, 3, QUERY_BLOCK)
     tiles.clear_lines(saved, 3, 0, count)
     for i in range(count):
