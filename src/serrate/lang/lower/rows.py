@@ -78,6 +78,8 @@ class RowLowering(ScalarLowering):
         self.row: ir.Loop | None = None
         self.parts: list[Part] = []
         self.ramp_checks: dict[ir.Value, tuple[Ramp, ir.Value]] = {}
+        # Values that are twice the row's index plus a scalar, with their first lane.
+        self.doubled: dict[ir.Value, Term] = {}
 
     def vectors(self, value: ir.Value) -> list[Term]:
         held = self.values[value] if value.varying else self.scalar(value)
@@ -185,11 +187,22 @@ class RowLowering(ScalarLowering):
                 return
             if op.name == "outside" and held[0] is ramps[0]:
                 self.ramp_checks[op.result] = ramps[0], op.operands[1]
+        self.note_doubled(op)
         if op.name == "convert" and op.operands[0].type.bits == 32 and op.result.type in _NARROW:
             self.values[op.result] = self.narrowed(op)
             return
         operands = zip(*map(self.vectors, op.operands), strict=True)
         self.values[op.result] = [self.compute(op, terms) for terms in operands]
+
+    def note_doubled(self, op: ir.Op) -> None:
+        if op.name not in ("add", "mul") or all(each.varying for each in op.operands):
+            return
+        other, moving = sorted(op.operands, key=lambda each: each.varying)
+        held = self.values[moving]
+        if op.name == "add" and moving in self.doubled:
+            self.doubled[op.result] = self.compute(op, [self.doubled[moving], self.scalar(other)])
+        elif op.name == "mul" and isinstance(held, Ramp) and getattr(other, "value", 0) == 2:
+            self.doubled[op.result] = self.compute(op, [held.first, self.scalar(other)])
 
     def narrowed(self, op: ir.Op) -> list[Term]:
         """Converting vectors together lets the processor pack them, with far fewer shuffles."""
@@ -258,12 +271,29 @@ class RowLowering(ScalarLowering):
             one = arithmetic.widen(self.out, one, array.type.element, self.target)
             self.values[load.result] = [self.out.splat(one, self.lanes)] * len(self.parts)
             return
-        self.values[load.result] = [
-            arithmetic.widen(
-                self.out, self.load_part(array, *pair), array.type.element, self.target
-            )
-            for pair in zip(self.parts, self.addresses(load), strict=True)
+        skips = load.indices[-1] in self.doubled and array.type.inner == "unit"
+        skips = skips and not any(each.varying for each in load.indices[:-1])
+        stored = [
+            self.every_other(load, part)
+            if skips and part.mask is None
+            else self.load_part(array, part, address)
+            for part, address in zip(self.parts, self.addresses(load), strict=True)
         ]
+        self.values[load.result] = [
+            arithmetic.widen(self.out, each, array.type.element, self.target) for each in stored
+        ]
+
+    def every_other(self, load: ir.Load, part: Part) -> Term:
+        """From two vectors, which overlap by one element so that nothing beyond the last is
+        read."""
+        out, array, lanes = self.out, load.array, self.lanes
+        outer, first = map(self.scalar, load.indices[:-1]), self.doubled[load.indices[-1]]
+        start, size = self.address(array, [*outer, first]), array.type.element.itemsize
+        low, high = (
+            self.load_at(array, out.offset(start, literal((2 * part.offset + step) * size)), lanes)
+            for step in (0, lanes - 1)
+        )
+        return out.mix(low, high, [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)])
 
     def lower_unpack(self, load: ir.Unpack) -> None:
         if not load.result.varying:
