@@ -1,6 +1,5 @@
 import numpy as np
 
-from serrate.operators import normalization
 from tests.operators.table.rows import FLOATS, Call, Row, Values
 
 
@@ -8,10 +7,6 @@ def layer_norm(x, shape, weight=None, bias=None, eps=1e-5):
     axes = tuple(range(-len(shape), 0))
     unit = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + eps)
     return unit * (1 if weight is None else weight) + (0 if bias is None else bias)
-
-
-def call(torch, *args):
-    return (torch if torch.__name__ == "torch" else normalization).layer_norm(*args)
 
 
 ROWS = [
@@ -32,6 +27,5 @@ ROWS = [
             (Call(Values(3, 5), (5,), Values(4)), RuntimeError, "`weight` is"),
         ],
         ("layer_norm_forward", "layer_norm_input_backward", "layer_norm_weight_backward"),
-        call=call,
     )
 ]

@@ -30,6 +30,14 @@ def _window(name: str, rank: int, weight: Tensor, *settings: Any) -> Window:
     return window_of(name, rank, weight._shape[2:], *settings)
 
 
+def _is_batch(name: str, shape: geometry.Shape, rank: int) -> bool:
+    if 0 in shape[-rank:] and 0 not in shape[:-rank]:
+        raise RuntimeError(
+            f"{name}: the input has shape {list(shape)}; only its batch or channels may be empty"
+        )
+    return is_batched(name, shape, rank)
+
+
 def padded_by_name(name: str, window: Window, padding: str) -> Window:
     """With "valid" padding, which is none, or "same", whose odd element goes at the end."""
     if padding == "valid":
@@ -71,7 +79,7 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
         else:
             window = _window(name, rank, weight, stride, padding, dilation)
         groups = geometry.as_integer(name, "`groups`", groups)
-        if is_batched(name, input._shape, rank):
+        if _is_batch(name, input._shape, rank):
             return convolve(input, weight, bias, window, groups)
         return convolve(input.unsqueeze(0), weight, bias, window, groups).squeeze(0)
 
@@ -98,7 +106,7 @@ def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
         Several sizes convolve to the input's. `output_padding` is added to the least of them.
         """
         window = _window(name, rank, weight, stride, padding, dilation)
-        batched = is_batched(name, input._shape, rank)
+        batched = _is_batch(name, input._shape, rank)
         extra = per_dimension(name, "output_padding", output_padding, rank)
         sizes = _transposed_sizes(name, window, input._shape[-rank:], extra)
         groups = geometry.as_integer(name, "`groups`", groups)

@@ -48,10 +48,6 @@ def _result(
             f"{name}: the input of shape {list(shape)} has {shape[1]} channels; "
             f"the weight and `groups` call for {taken}"
         )
-    if 0 in shape[2:] and 0 not in shape[:2]:
-        raise RuntimeError(
-            f"{name}: the input has shape {list(shape)}; only its batch or channels may be empty"
-        )
     if bias is not None and (bias._shape != (given,) or bias._dtype is not input._dtype):
         raise RuntimeError(
             f"{name}: the bias is {bias._dtype} {list(bias._shape)}; pass {input._dtype} [{given}]"

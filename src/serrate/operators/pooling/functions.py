@@ -91,7 +91,7 @@ def _avg_pool(rank: int) -> Pooled:
     ) -> Tensor:
         """The average under each position of a window. The stride defaults to its size.
 
-        With `count_include_pad` the zeros of the padding count. `divisor_override` replaces the count.
+        With `count_include_pad` the padding counts. `divisor_override` replaces the count.
         """
         window, divisor = _window(name, rank, kernel_size, stride, padding, 1), divisor_override
         if divisor is not None:
@@ -115,7 +115,7 @@ def _lp_pool(rank: int) -> Pooled:
     ) -> Tensor:
         """`sum(input ** p) ** (1 / p)` under each position of a window, where `p` is `norm_type`.
 
-        A window that hangs over the end is scaled up to a whole one. At a sum of 0 the gradient is 0.
+        A window that overhangs is scaled up to a whole one. At a sum of 0 the gradient is 0.
         """
         cover = Sliding(_window(name, rank, kernel_size, stride, 0, 1), bool(ceil_mode))
         if norm_type == 0:
