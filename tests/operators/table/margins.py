@@ -5,10 +5,11 @@ import math
 
 import numpy as np
 
-from tests.operators.table.activations import DTYPES, distance
+from tests.operators.table.activations import distance
 from tests.operators.table.losses import chances, reduced, weights
 from tests.operators.table.rows import Call, Row, Values, indices
 
+DTYPES = ("float32", "float64")  # The tests of the layers run each of these in bfloat16.
 X, SIGNS = Values(3, 4), indices([1, -1, -1])
 
 
@@ -129,14 +130,12 @@ ROWS = [
         multi_margin,
         Call(X, indices([3, 0, 0])),
         Call(X, indices([3, 0, 1]), 2, 0.5, weights(4), reduction="none"),
-        dtypes=DTYPES[:2],
         errors=[(Call(X, indices([3, 4, 0])), RuntimeError, "holds 4")],
     ),
     loss(
         "multilabel_margin_loss",
         multilabel_margin,
         Call(X, indices([[3, 0, -1, 1], [-1, 0, 0, 0], [1, 1, 2, -1]]), reduction="none"),
-        dtypes=DTYPES[:2],
         errors=[(Call(Values(2), indices([0, -2])), RuntimeError, "holds -2")],
     ),
     loss(
@@ -151,7 +150,6 @@ ROWS = [
         triplet,
         Call(X, X, X, swap=True),
         Call(X, X, X, distance_function=lambda a, b: ((a - b) ** 2).sum(-1)),
-        dtypes=DTYPES[:2],
     ),
     Row(
         "nn.functional.ctc_loss",
@@ -160,7 +158,7 @@ ROWS = [
             Call(SCORES, indices([0, 0, 1, 1, 0]), (2, 4, 4), (2, 2, 1), 2, "none", True),
         ],
         ctc,
-        DTYPES[:2],
+        DTYPES,
         errors=[
             (Call(SCORES, LABELS, (5, 3, 2), (2, 3, 0)), RuntimeError, "`input_lengths` holds 5"),
             (Call(SCORES, LABELS, (4, 3, 2), (2, 4, 0)), RuntimeError, "`target_lengths` holds 4"),

@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.operators.table.rows import Call, Row, Values
 
-DTYPES = ("float32", "float64", "bfloat16")
+DTYPES = ("float32", "float64")  # The tests of the layers run these in bfloat16.
 SIGNAL, PICTURE, VOLUME = Values(2, 1, 5), Values(1, 2, 3, 4), Values(1, 1, 2, 3, 2)
 POINTS = Values(1, 2, 3, 2, low=-1.8, high=1.8)
 
@@ -133,21 +133,21 @@ ROWS = [
         "pixel_shuffle",
         [Call(Values(1, 8, 1, 2), 2)],
         pixel_shuffle,
-        DTYPES[:2],
+        DTYPES,
         errors=[(Call(PICTURE, 2), RuntimeError, "multiple of 4")],
     ),
     Row(
         "pixel_unshuffle",
         [Call(Values(1, 2, 2, 4), 2)],
         pixel_unshuffle,
-        DTYPES[:2],
+        DTYPES,
         errors=[(Call(PICTURE, 2), RuntimeError, "3 by 4"), (Call(PICTURE, 0), RuntimeError, "0")],
     ),
     Row(
         "channel_shuffle",
         [Call(Values(1, 6, 2), 2)],
         lambda x, groups: x[:, [0, 3, 1, 4, 2, 5]],
-        DTYPES[:2],
+        DTYPES,
         errors=[(Call(PICTURE, 3), RuntimeError, "multiple of 3")],
     ),
     Row(
@@ -166,7 +166,7 @@ ROWS = [
             Call(Values(0, 1, 2), (3,)),
         ],
         interpolate,
-        DTYPES[:2],
+        DTYPES,
         errors=[
             (Call(PICTURE), ValueError, "either"),
             (Call(PICTURE, (2,)), ValueError, "each of the 2"),
@@ -188,7 +188,7 @@ ROWS = [
             Call(VOLUME, Values(1, 2, 1, 2, 3, low=-1.2, high=1.2), "bilinear", "border", True),
         ],
         grid_sample,
-        DTYPES[1:2],
+        ("float64",),
         errors=[
             (Call(PICTURE, PICTURE, align_corners=True), RuntimeError, r"\[N, h, w, 2\]"),
             (Call(PICTURE, POINTS, "cubic"), ValueError, "'cubic'"),
