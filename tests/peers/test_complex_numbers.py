@@ -9,7 +9,18 @@ from tests.operators.table.rows import assert_close, dtype_name
 from tests.operators.test_complex_numbers import FLOAT_ROWS, on_complex, unless_refused
 
 pytestmark = pytest.mark.peers
-COMPARED = [row for row in FLOAT_ROWS if not isinstance(row.unlike_peer, str)]
+NOT_COMPARED = {
+    "cholesky_inverse",  # The sample would have a complex diagonal, which no factor has.
+    # PyTorch refuses these. Like FBGEMM's, we take them only where they are linear.
+    *("deg2rad", "rad2deg", "nansum", "index_reduce"),
+}
+COMPARED = [
+    row
+    for row in FLOAT_ROWS
+    if not isinstance(row.unlike_peer, str)
+    and "fbgemm" not in row.path
+    and row.name not in NOT_COMPARED
+]
 
 
 def dtypes_of(results):

@@ -39,7 +39,7 @@ def pairwise_distance(
     """The p-norm of `x1 - x2 + eps` along the last dimension."""
     dtype = promote([x1, x2, 0.0])
     differences = x1.to(dtypes.widened(dtype)) - x2 + eps
-    return differences.norm(p, -1, keepdim).to(dtype)
+    return differences.norm(p, -1, keepdim).to(dtype.to_real())
 
 
 @composite(api=Api.FUNCTION)

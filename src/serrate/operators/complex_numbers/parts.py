@@ -111,7 +111,7 @@ def conj_physical(input: Tensor) -> Spec:
 
 
 conj_physical.expression(lambda input: input.conj() if input.dtype.kind == "c" else input)
-conj_physical.derivative(input=lambda grad: conj(grad))
+conj_physical.derivative(input=lambda grad: grad.conj())
 
 
 @composite()

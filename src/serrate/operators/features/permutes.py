@@ -182,7 +182,9 @@ def invert_permute(permute: Tensor) -> Spec:
     return Spec(permute._shape, permute._dtype)
 
 
-invert_permute.implementation(lambda out, permute: launch("invert_permute", _invert, out, permute))
+@invert_permute.implementation
+def _(out: np.ndarray, permute: np.ndarray) -> None:
+    launch("invert_permute", _invert, out, permute)
 
 
 @trusted_kernel
