@@ -136,3 +136,8 @@ def test_distances_in_pieces_and_between_equal_rows(monkeypatch):
 def test_integer_products_drop_the_fraction_of_a_scale():
     ones = serrate.ones(1, 1, dtype=serrate.int64)
     assert serrate.addmv(ones[0], ones, ones[0], beta=2.5, alpha=0.5).tolist() == [2]
+
+
+def test_a_sum_with_a_product_rounds_once():
+    factor = serrate.full((1, 1, 1), 17.0).bfloat16()  # Its square, 289, is no bfloat16.
+    assert serrate.baddbmm(serrate.tensor(-288.0).bfloat16(), factor, factor).item() == 1

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from serrate.core import geometry
-from serrate.core.dtypes import INTEGERS, Number, boolean
-from serrate.core.operator import Api
+from serrate.core.dtypes import INTEGERS, Number, boolean, widened
+from serrate.core.operator import Api, Tensors
 from serrate.core.registry import composite, structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.operators import gemm
@@ -141,34 +141,37 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return bmm(left, right).view(*batch, a[-2], b[-1])
 
 
-def added(name: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
-    if input.dtype is not product.dtype:
-        raise _dtype_error(name, input, product)
-    if product._dtype in INTEGERS:  # PyTorch drops the fractions.
+def added(name: str, multiply: Any, tensors: Tensors, beta: Number, alpha: Number) -> Tensor:
+    """`beta * input + alpha * multiply(left, right)` for those three tensors, rounded once."""
+    dtype = tensors[0].dtype
+    if any(each.dtype is not dtype for each in tensors):
+        raise _dtype_error(name, *tensors)
+    if dtype in INTEGERS:  # PyTorch drops the fractions.
         beta, alpha = int(beta), int(alpha)
-    # With beta 0 the input is ignored, NaN and all.
+    input, left, right = (each.to(widened(dtype)) for each in tensors)
+    product = multiply(left, right)
     start = input.expand(product.shape)
-    return (
-        product * alpha if beta == 0 else (start if beta == 1 else start * beta).add(product, alpha)
-    )
+    if beta == 0:  # The input is ignored, NaN and all.
+        return (product * alpha).to(dtype)
+    return (start if beta == 1 else start * beta).add(product, alpha).to(dtype)
 
 
-@composite(api=Api.ALL, out=True)
+@composite(api=Api.ALL, out=True, autocast="narrow")
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`."""
     if beta == alpha == 1 and mat1.ndim == mat2.ndim == 2 and input.shape == mat2.shape[1:]:
         return linear(mat1, mat2.t(), input)
-    return added("addmm", input, mm(mat1, mat2), beta, alpha)
+    return added("addmm", mm, (input, mat1, mat2), beta, alpha)
 
 
-@composite(api=Api.ALL, out=True)
+@composite(api=Api.ALL, out=True, autocast="narrow")
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
-    return added("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+    return added("baddbmm", bmm, (input, batch1, batch2), beta, alpha)
 
 
 def check_ranks(name: str, left: Tensor, right: Tensor, ranks: tuple[int, int]) -> None:

@@ -25,16 +25,16 @@ def addbmm(
             f"addbmm: shapes {list(batch1._shape)} and {list(batch2._shape)} cannot be "
             "multiplied; they must be [b, m, k] and [b, k, n]"
         )
-    product = mm(batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1))
-    return added("addbmm", input, product, beta, alpha)
+    left, right = batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1)
+    return added("addbmm", mm, (input, left, right), beta, alpha)
 
 
-@composite(api=Api.ALL, out=True)
+@composite(api=Api.ALL, out=True, autocast="narrow")
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * (mat @ vec)`."""
-    return added("addmv", input, mv(mat, vec), beta, alpha)
+    return added("addmv", mv, (input, mat, vec), beta, alpha)
 
 
 @composite(api=Api.ALL, out=True)
@@ -46,8 +46,7 @@ def addr(
     for factor in (beta, alpha):
         if not dtypes.can_cast(dtypes.of_number(factor), dtype) and dtype is not dtypes.boolean:
             raise RuntimeError(f"addr: {dtype} cannot be scaled by {factor}; convert the tensors")
-    wide = dtypes.widened(dtype)
-    return added("addr", input.to(wide), outer(vec1.to(wide), vec2), beta, alpha).to(dtype)
+    return added("addr", outer, [each.to(dtype) for each in (input, vec1, vec2)], beta, alpha)
 
 
 @composite(out=True)

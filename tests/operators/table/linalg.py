@@ -166,7 +166,7 @@ ROWS = [
         lambda A, B: la.tensorsolve(A.reshape(2, 2, 4), B, (1, 0)),
     ),
     row("linalg.det", SQUARES, la.det, [NOT_SQUARE], ["determinant"]),
-    row("det", [Call(SINGULAR)], la.det, orders=1),
+    row("det", [Call(SINGULAR)], la.det, orders=1, unlike_peer="PyTorch's gradient here is zero"),
     row("linalg.slogdet", SQUARES, la.slogdet, covers=["log_determinant"]),
     row("slogdet", SQUARES[:1], la.slogdet),
     row("logdet", [Call(ordered(2, 2, 2))], lambda A: np.log(la.det(A))),
@@ -395,7 +395,8 @@ ROWS = [
         norm,
         [(Call(V(2, 2, 2), 2), RuntimeError, "one or two")],
     ),
-    row("linalg.cond", [Call(Regular(3, 2)), Call(Regular(2, 2, 2), 1)], la.cond),
+    row("linalg.cond", [Call(Regular(3, 2))], la.cond),
+    row("linalg.cond", [Call(Regular(2, 2, 2), 1)], la.cond, unlike_peer="Its backward fails"),
     # Functions of matrices, and products
     row(
         "linalg.matrix_exp",

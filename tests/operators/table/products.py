@@ -119,5 +119,6 @@ ROWS = [
             (Call(V(2, 2), V(2, 2), -1), RuntimeError, "0 or more"),
             (Call(V(2, 2), V(2, 2), 2, "fast"), ValueError, "mode 'fast'"),
         ],
+        unlike_peer={"bfloat16": "PyTorch has no kernel for it"},
     ),
 ]
