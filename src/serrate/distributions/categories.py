@@ -4,6 +4,7 @@ from math import lgamma, nan, prod
 from typing import Any
 
 from serrate.core import geometry
+from serrate.core.dtypes import int64
 from serrate.core.geometry import Size
 from serrate.core.tensor import Tensor
 from serrate.distributions import constraints
@@ -37,7 +38,7 @@ class Choices(Chances):
         """Categories, by their numbers."""
         shape = (*sample_shape, *self._batch_shape)
         if 0 in shape:
-            return self._model.new_empty(shape, dtype=int)
+            return self._model.new_empty(shape, dtype=int64)
         rows = self.probs.detach().reshape(-1, self._count)
         return rows.multinomial(prod(sample_shape), True).t().reshape(shape)
 
@@ -75,7 +76,7 @@ class Categorical(Choices):
         return self.logits.expand(*shape, -1).gather(-1, places).squeeze(-1)
 
     def _outcomes(self) -> Tensor:
-        return self._model.new_tensor([*range(self._count)], dtype=int)
+        return self._model.new_tensor([*range(self._count)], dtype=int64)
 
     def entropy(self) -> Tensor:
         return self._choice_entropy()

@@ -157,7 +157,7 @@ class Binomial(Trials):
         self.total_count = self.total_count.to(self._model.dtype)
 
     @constraints.dependent_property(is_discrete=True)
-    def support(self) -> Any:  # type: ignore[override]
+    def support(self) -> Any:
         return constraints.integer_interval(0, self.total_count)
 
     @property

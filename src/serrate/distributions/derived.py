@@ -1,6 +1,7 @@
 """Distributions that are a fixed transform of a simpler one."""
 
 from math import lgamma
+from typing import Any
 
 from serrate.core.geometry import Size
 from serrate.core.tensor import Tensor
@@ -11,7 +12,7 @@ from serrate.distributions.counts import Trials
 from serrate.distributions.distribution import Flag, Parameter
 from serrate.distributions.location_scale import Normal
 from serrate.distributions.transforms import ExpTransform, SigmoidTransform
-from serrate.distributions.utils import broadcast_all
+from serrate.distributions.utils import broadcast_all, lazy_property
 from serrate.operators.pointwise.activations import logsigmoid
 
 
@@ -47,7 +48,7 @@ class LogNormal(TransformedDistribution):
 class _Relaxed(TransformedDistribution):
     """Maddison, Mnih and Teh's Concrete distributions. Their bases draw logarithms."""
 
-    temperature, probs, logits = map(of_base, ("temperature", "probs", "logits"))
+    temperature = of_base("temperature")
     _base: type
     _transform: type
 
@@ -61,6 +62,20 @@ class _Relaxed(TransformedDistribution):
         base = self._base(probs, logits, validate_args)
         base.temperature = broadcast_all(temperature)[0]
         super().__init__(base, self._transform(), validate_args)
+
+    @lazy_property
+    def probs(self) -> Tensor:
+        """The probabilities of the discrete distribution that this relaxes."""
+        return self.base_dist.probs
+
+    @lazy_property
+    def logits(self) -> Tensor:
+        """The logits of the discrete distribution that this relaxes."""
+        return self.base_dist.logits
+
+    def _expanded_parts(self, batch: Size) -> dict[str, Any]:
+        parts = super()._expanded_parts(batch)
+        return parts | {name: getattr(parts["base_dist"], name) for name in self._known()}
 
 
 class _RelaxedOdds(Trials):
@@ -79,6 +94,7 @@ class _RelaxedOdds(Trials):
 class RelaxedBernoulli(_Relaxed):
     """Numbers between 0 and 1 with gradients, which near Bernoulli's as `temperature` nears 0."""
 
+    arg_constraints = Trials.arg_constraints
     support = constraints.unit_interval
     _base, _transform = _RelaxedOdds, SigmoidTransform
 
@@ -101,5 +117,6 @@ class RelaxedOneHotCategorical(_Relaxed):
     """The Gumbel softmax: probabilities with gradients, which near one-hot vectors as
     `temperature` nears 0."""
 
+    arg_constraints = Choices.arg_constraints
     support = constraints.simplex
     _base, _transform = _RelaxedLogs, ExpTransform

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Any, ClassVar
+from typing import Any
 
 from serrate.autograd.grad_mode import no_grad
 from serrate.core import dtypes, geometry
@@ -37,10 +37,17 @@ class Distribution:
         if validate_args is not None:
             self._validate_args = validate_args
         if self._validate_args:
-            for name, constraint in self.arg_constraints.items():
-                is_lazy = isinstance(getattr(type(self), name, None), lazy_property)
-                if not is_dependent(constraint) and (name in vars(self) or not is_lazy):
-                    self._require(f"`{name}`", getattr(self, name), constraint)
+            for name, constraint in self._known().items():
+                self._require(f"`{name}`", getattr(self, name), constraint)
+
+    def _known(self) -> dict[str, Constraint]:
+        """The constraints that can be checked, on the parameters that need no working out."""
+        return {
+            name: constraint
+            for name, constraint in self.arg_constraints.items()
+            if not is_dependent(constraint)
+            and (name in vars(self) or not isinstance(getattr(type(self), name, 0), lazy_property))
+        }
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
@@ -50,6 +57,7 @@ class Distribution:
         Distribution._validate_args = value
 
     def _require(self, what: str, values: Tensor, constraint: Constraint) -> None:
+        values = values if isinstance(values, Tensor) else broadcast_all(values)[0]
         if values.is_meta or (valid := constraint.check(values)).all():
             return
         culprit = values.detach().expand(
@@ -173,7 +181,7 @@ class Distribution:
         return self.entropy().exp()
 
     def _shown(self) -> list[str]:
-        held = {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
+        held = {name: getattr(self, name) for name in self._known()}
         return [
             f"{name}: {each.item() if each.numel() == 1 and not each.is_meta else each.shape}"
             for name, each in held.items()
@@ -200,7 +208,7 @@ class Expandable(Distribution):
 class Family(Expandable):
     """A distribution whose parameters are the tensors that `arg_constraints` names."""
 
-    arg_constraints: ClassVar[dict[str, Constraint]]
+    _given: tuple[str, ...]
 
     def __init__(self, validate_args: Flag, **parameters: Any) -> None:
         """For scalar events. The parameters broadcast to the batch."""
@@ -210,17 +218,16 @@ class Family(Expandable):
         )
 
     def _hold(self, validate_args: Flag, batch: Sizes, event: Sizes, **parameters: Tensor) -> None:
-        vars(self).update(parameters)
-        given = [*parameters.values()]
+        vars(self).update(parameters, _given=tuple(parameters))
         # Results take this one's dtype and device.
-        self._model = next((each for each in given if each.is_floating_point()), None)
-        if self._model is None:
-            self._model = given[0].to(dtypes.get_default_dtype())
+        self._model = max(parameters.values(), key=Tensor.is_floating_point).detach()
+        if not self._model.is_floating_point():
+            self._model = self._model.to(dtypes.get_default_dtype())
         Distribution.__init__(self, batch, event, validate_args)
 
     def _expanded_parts(self, batch: Size) -> dict[str, Any]:
-        held = {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
-        rank = len(self._batch_shape)
+        names, rank = {*self._given, *self.arg_constraints}, len(self._batch_shape)
+        held = {name: each for name, each in vars(self).items() if name in names}
         return {name: each.expand(batch + each.shape[rank:]) for name, each in held.items()}
 
     def _full(self, value: float) -> Tensor:

@@ -149,6 +149,8 @@ class Gamma(Family):
 class Chi2(Gamma):
     """The sum of the squares of `df` standard normal variables."""
 
+    arg_constraints = {"df": constraints.positive}
+
     def __init__(self, df: Parameter, validate_args: Flag = None) -> None:
         super().__init__(broadcast_all(df)[0] / 2, 0.5, validate_args)
 

@@ -252,7 +252,7 @@ class Uniform(Family):
         super().__init__(validate_args, low=low, high=high)
 
     @property
-    def arg_constraints(self) -> Any:  # type: ignore[override]
+    def arg_constraints(self) -> Any:
         return {"low": constraints.less_than(self.high), "high": constraints.greater_than(self.low)}
 
     @constraints.dependent_property
