@@ -14,7 +14,8 @@ def is_private(entry):
 
 
 def is_cuda_only(entry):
-    return not entry.supported_dtypes("cpu")
+    """It has no dtype on a CPU, or it compiles CUDA source whatever dtypes it declares."""
+    return not entry.supported_dtypes("cpu") or entry.name.startswith("jiterator")
 
 
 def counted(pattern=""):

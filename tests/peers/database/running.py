@@ -109,12 +109,8 @@ def weights_for(framework, output, seed):
 
 
 def check_sample(entry, sample, dtype, gradients):
-    """Raise if ours fails. Return whether there was anything to compare."""
-    theirs, state = Call(entry, sample, gradients, torch), torch.get_rng_state()
-    try:
-        theirs.run()
-    except Exception:  # PyTorch does not take its own sample.
-        return False
+    state = torch.get_rng_state()
+    theirs = Call(entry, sample, gradients, torch).run()
     is_random = not torch.equal(state, torch.get_rng_state())
 
     @functools.cache
@@ -126,12 +122,12 @@ def check_sample(entry, sample, dtype, gradients):
     ours = Call(entry, sample, gradients, serrate, followed=theirs.followed).run()
     judging.check_forms(ours.results, theirs.results, strides=entry.has_nondeterministic_output)
     if entry.has_nondeterministic_output:  # Such as `empty`.
-        return True
+        return
     what = "gradient" if gradients else "result"
     if is_random:
         for at, draws in enumerate(zip(ours.draws(), exact().draws(), strict=True)):
             judging.check_distribution(f"{what} {at}", *draws, dtype)
-        return True
+        return
     if gradients and entry.name in BY_DIFFERENCES:
         theirs.results = exact().results = exact().differences()
 
@@ -143,7 +139,6 @@ def check_sample(entry, sample, dtype, gradients):
     compare(what, Call.comparable)
     if not gradients:  # Arguments change in the same way: mostly, not at all.
         compare("after the call, tensor", lambda call: [*map(result_of, call.inputs)])
-    return True
 
 
 def described(value):
@@ -166,20 +161,16 @@ def failure_of(error, where, sample):
 
 def failures(entry):
     """Every sample is tried, so that one that raises cannot hide a later one that is wrong."""
-    compared = 0
     for dtype, gradients in trials(entry):
         torch.manual_seed(0)
         serrate.manual_seed(0)
         samples = list(entry.sample_inputs("cpu", dtype, requires_grad=gradients))
         for at, sample in enumerate(samples):
             try:
-                compared += check_sample(entry, sample, short_name(dtype), gradients)
+                check_sample(entry, sample, short_name(dtype), gradients)
             except Exception as error:
-                compared += 1
                 where = f"{short_name(dtype)}{' gradients' * gradients}, sample {at}"
                 yield failure_of(error, where, sample)
-    if not compared:
-        yield Failure(LACKING, "PyTorch runs none of its samples on a CPU", LookupError())
 
 
 def verdict(entry):
