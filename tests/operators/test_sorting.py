@@ -60,3 +60,7 @@ def test_the_median_of_nothing():
     assert serrate.full((2,), serrate.nan).nanmedian().isnan()
     with pytest.raises(RuntimeError, match="has no NaN"):
         serrate.empty(0, dtype=serrate.int64).median()
+
+
+def test_one_huge_value_falls_in_the_middle_bin():
+    assert serrate.full((2,), 1e20).histc(3).tolist() == [0, 2, 0]

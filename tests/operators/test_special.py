@@ -175,6 +175,8 @@ def test_methods_that_differ_from_their_functions():
         x.long().polygamma_(1)
     with pytest.raises(RuntimeError, match="use pow_"):
         x.float().float_power_(2)
+    with pytest.raises(TypeError, match="neither argument"):
+        serrate.float_power(2, 3)
 
 
 @pytest.mark.parametrize(

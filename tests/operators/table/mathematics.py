@@ -132,7 +132,7 @@ ROWS = [
         WIDE,
         [(Call(-1, Values(2)), RuntimeError, "n is -1")],
         call=lambda torch, n, input: torch.polygamma(n, input),
-        unlike_peer=ROUGH,
+        unlike_peer="PyTorch's trigamma has nine digits",
     ),
     Row(
         "mvlgamma",

@@ -79,6 +79,8 @@ def _widest(input: Any, exponent: Any) -> dtypes.dtype:
 @composite(out=True)
 def float_power(input: Operand, exponent: Operand) -> Tensor:
     """`input` to the power of `exponent`, in double precision."""
+    if not isinstance(input, Tensor) and not isinstance(exponent, Tensor):
+        raise TypeError("float_power: neither argument is a tensor; use ** for numbers")
     dtype = _widest(input, exponent)
     return pow(
         *[each.to(dtype) if isinstance(each, Tensor) else each for each in (input, exponent)]

@@ -110,7 +110,6 @@ def frexp(input: Tensor) -> tuple[Spec, Spec]:
 
 
 frexp.expression(np.frexp)
-frexp.derivative(input=lambda grad, exponent: ldexp(grad, -exponent))
 
 
 @pointwise(gives="float", cost=8)
@@ -123,6 +122,7 @@ def ldexp(input: Element, other: Element) -> Any:
     return input * factor * factor * lang.exp2(power - 2 * third)
 
 
+frexp.derivative(input=lambda grad, exponent: ldexp(grad, -exponent))
 ldexp.derivative(
     input=lambda grad, other: ldexp(grad, other),
     other=lambda grad, result: grad * result * math.log(2),

@@ -81,6 +81,7 @@ def _(input: np.ndarray, bins: int, min: float, max: float) -> Any:
     low, high = np.array(span, input.dtype)
     inside = input[(input >= low) & (input <= high)].astype(np.float64)
     places = (inside - low) * bins / (float(high) - float(low))
+    places[np.isnan(places)] = bins // 2  # One value, so large that its margin was rounded away.
     return np.bincount(places.astype(np.int64).clip(0, bins - 1), minlength=bins)
 
 
@@ -140,7 +141,7 @@ def _histogram(
             f"pass {2 * len(bins)} numbers, and only with a number of bins"
         )
     edges = tuple(
-        each.clone()
+        each
         if isinstance(each, Tensor)
         else equal_bins(points.select(-1, n), each, range and tuple(range[2 * n : 2 * n + 2]))
         for n, each in enumerate(bins)
@@ -160,7 +161,7 @@ def histogram(
     """The count or weight in each bin, and the edges. `bins` is the edges, or how many equal bins
     to make. A bin includes its lower edge, and the last one its upper edge too."""
     counts, edges = _histogram("histogram", input.unsqueeze(-1), [bins], range, weight, density)
-    return named("histogram", counts, edges[0])
+    return named("histogram", counts, edges[0].clone())
 
 
 @composite(api=Api.FUNCTION, outputs=("hist", "bin_edges"))

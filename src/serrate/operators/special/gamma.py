@@ -37,7 +37,6 @@ def trigamma(input: Element) -> Any:
 
 lgamma.derivative(input=lambda grad, input: grad * digamma(input))
 digamma.derivative(input=lambda grad, input: grad * trigamma(input))
-trigamma.derivative(input=lambda grad, input: grad * polygamma(2, input))
 
 
 @pointwise_expression("any", Api.INTERNAL, "float")
@@ -65,6 +64,9 @@ def polygamma(n: int, input: Tensor) -> Tensor:
         return (trigamma if n else digamma)(input)
     factor = (-1.0) ** (n + 1) * math.factorial(n)
     return (factor * zeta(n + 1, input.double())).to(_float_dtype(input))
+
+
+trigamma.derivative(input=lambda grad, input: grad * polygamma(2, input))
 
 
 def _polygamma(self: Tensor, n: int) -> Tensor:
