@@ -1,13 +1,9 @@
 """Choosing rows, and parts of rows."""
 
-from typing import Any
-
 from serrate.core import dtypes
 from serrate.core.operator import Api
-from serrate.core.registry import composite, structured
-from serrate.core.tensor import Spec, Tensor
-from serrate.lang import int64, parallel, row
-from serrate.lang.kernels import trusted_kernel
+from serrate.core.registry import composite
+from serrate.core.tensor import Tensor
 from serrate.operators.segments.lengths import (
     last_offset,
     matching_offsets,
@@ -16,18 +12,12 @@ from serrate.operators.segments.lengths import (
     picked_starts,
     sliced_lengths,
 )
+from serrate.operators.segments.masks import count_kept, kept_values
 from serrate.operators.segments.runs import add_runs, copy_runs
 from serrate.operators.segments.walking import (
     LARGEST_SIZE,
-    bounds,
-    check_offsets,
     check_size,
     check_values,
-    launch,
-    piece_count,
-    piece_size,
-    segment_count,
-    segments_of,
 )
 
 
@@ -173,33 +163,6 @@ def jagged_1d_to_truncated_values(
     return _sliced(values, lengths, None, max_truncated_length, "jagged_1d_to_truncated_values")[0]
 
 
-@structured(api=Api.INTERNAL, out=False)
-def count_kept(mask: Tensor, offsets: Tensor, dtype: dtypes.dtype, caller: str) -> Spec:
-    """How many elements of each segment of a mask are true."""
-    if len(mask._shape) != 1 or mask._dtype is not dtypes.boolean:
-        raise RuntimeError(
-            f"{caller}: the mask is {mask._dtype} of shape {list(mask._shape)}; pass a bool vector"
-        )
-    return Spec((segment_count(caller, offsets),), dtype)
-
-
-@count_kept.implementation
-def _(out: Any, mask: Any, offsets: Any, dtype: Any, caller: str) -> None:
-    launch(caller, _count_kept, out, mask, offsets, piece_size(1))
-
-
-@trusted_kernel
-def _count_kept(out: Any, mask: Any, offsets: Any, size: int) -> None:
-    total = len(mask)
-    check_offsets(offsets, total)
-    for piece in parallel(piece_count(total, len(out), size)):
-        for segment in segments_of(piece, size, offsets, total):
-            count = int64(0)
-            for i in row(*bounds(offsets, segment, total)):
-                count += mask[i]
-            out[segment] = count
-
-
 @composite(api=Api.FBGEMM)
 def masked_select_jagged_1d(
     values: Tensor, lengths: Tensor, mask: Tensor, check_length: bool | None = False
@@ -215,5 +178,6 @@ def masked_select_jagged_1d(
             f"{list(mask._shape)}; pass two vectors of one length"
         )
     offsets = offsets_of(lengths, min(len(values), len(mask)), False, name)
-    counts, used = count_kept(mask, offsets, lengths._dtype, name), last_offset(name, offsets)
-    return values[:used].masked_select(mask[:used]), counts
+    counts = count_kept(mask, offsets, lengths._dtype, name)
+    ends = offsets_of(counts, len(mask), False, name)
+    return kept_values(values, mask, offsets, ends, last_offset(name, ends), name), counts

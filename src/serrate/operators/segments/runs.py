@@ -19,7 +19,6 @@ from serrate.operators.segments.walking import (
     check_values,
     clamped,
     copy_lines,
-    each_element,
     each_stretch,
     fill_lines,
     in_chunks,
@@ -34,6 +33,7 @@ from serrate.operators.segments.walking import (
 )
 
 _AHEAD = 12  # How many runs before its turn one is asked for.
+_FEW = 8  # Elements that are added sooner one by one than under a mask.
 _BLOCK_ELEMENTS = 1 << 14  # The sums of a block stay in a core's own cache.
 
 
@@ -160,10 +160,16 @@ def _add_runs(
 
 
 def _add_lines(sums: Any, to: Any, source: Any, start: Any, lines: Any, width: Any) -> None:
-    def add(at: Any) -> None:
-        sums[*at(to)] += source[*at(start)]
-
-    each_element(sums, lines, width, add)
+    if sums.ndim == 2:
+        for i in range(lines):
+            for k in row(width):
+                sums[to + i, k] += source[start + i, k]
+    elif lines * width < _FEW:
+        for k in range(lines * width):
+            sums[to * width + k] += source[start * width + k]
+    else:
+        for k in row(lines * width):
+            sums[to * width + k] += source[start * width + k]
 
 
 def _runs_by_block(starts: Any, offsets: Any, total: Any, height: Any, shift: Any) -> Any:

@@ -27,6 +27,7 @@ from serrate.operators.segments.walking import (
     check_offsets,
     check_size,
     check_values,
+    each_position,
     each_stretch,
     fill_lines,
     launch,
@@ -41,6 +42,8 @@ from serrate.operators.segments.walking import (
 )
 
 _LONGEST_SUM = 2048  # In one lane, which bounds its rounding error.
+_FEW = 5  # Values that are done sooner one by one than under a mask.
+_SPECIALISED = 64  # Narrower lines get a kernel for their width, which needs no masked store.
 
 
 class _Pass(NamedTuple):
@@ -49,30 +52,30 @@ class _Pass(NamedTuple):
     log: bool
     backward: bool
     compute: Type
-    wide: bool  # The lanes run across the columns. Otherwise the arrays are vectors.
+    width: int | None  # None if it is read at run time. With 1, the arrays are vectors.
+    along: bool  # The lanes run along a segment. Otherwise a lane takes its lines in turn.
 
 
 def _each_column(form: _Pass, x: Any, visit: Any, *given: Any) -> None:
     """`visit(*given, j, at)`, where `at(i)` is the index of the column's element in line `i`."""
-    if form.wide:
-        for j in row(x.shape[1]):
+    if form.width != 1:
+        for j in row(form.width or x.shape[1]):
             visit(*given, j, lambda i, j=j: (i, j))
     else:
         visit(*given, 0, lambda i: (i,))
 
 
 def _each_line(form: _Pass, low: Any, high: Any, visit: Any) -> None:
-    if form.wide:
-        for i in range(low, high):
-            visit(i)
+    if form.along:
+        each_position(high - low, form.compute, lambda k: visit(low + k))
     else:
-        for i in row(low, high):
+        for i in range(low, high):
             visit(i)
 
 
 def _fold(form: _Pass, reducer: str, low: Any, high: Any, term: Any) -> Any:
     total = form.compute(0 if reducer == "add" else -np.inf)
-    if not form.wide:
+    if form.along:
         return along(reducer, total, low, high, term)
     for i in range(low, high):
         total = combine(reducer, total, term(i))
@@ -111,14 +114,15 @@ def _result(form: _Pass, x: Any, y: Any, index: Any, peak: Any, finished: Any) -
 @cache
 def _short_kernel(form: _Pass) -> Kernel:
     keeps_terms = not form.log and not form.backward
+    serial = form._replace(along=False)
 
     @trusted_kernel
     def softmax_segments(
         out: Any, x: Any, y: Any, offsets: Any, limit: int, size: int, longest: Any
     ) -> None:
-        total, count, width = len(x), len(offsets) - 1, x.shape[1] if form.wide else 1
+        total, count, width = len(x), len(offsets) - 1, form.width or x.shape[1]
 
-        def sweep(start: Any, stop: Any, kept: Any, j: Any, at: Any) -> None:
+        def sweep(form: _Pass, start: Any, stop: Any, kept: Any, j: Any, at: Any) -> None:
             peak = _peak(form, x, at, start, stop)
 
             def term(i: Any) -> Any:
@@ -144,8 +148,10 @@ def _short_kernel(form: _Pass) -> Kernel:
                 start, stop = bounds(offsets, segment, total)
                 end = limited(start, stop, limit)
                 most = max(most, end - start)
-                if 0 < end - start <= size:
-                    _each_column(form, x, sweep, start, end, kept)
+                if form.along and 0 < end - start < _FEW:
+                    _each_column(form, x, sweep, serial, start, end, kept)
+                elif 0 < end - start <= size:
+                    _each_column(form, x, sweep, form, start, end, kept)
                 fill_lines(out, end, stop, width, 0)
             fill_lines(out, *surplus(piece, size, offsets, total), width, 0)
         longest[0] = most
@@ -159,7 +165,7 @@ def _long_kernel(form: _Pass) -> Kernel:
     def softmax_long_segments(
         out: Any, x: Any, y: Any, offsets: Any, limit: int, size: int
     ) -> None:
-        total, width = len(x), x.shape[1] if form.wide else 1
+        total, width = len(x), form.width or x.shape[1]
         pieces = piece_count(total, len(offsets) - 1, size)
         peaks, sums = (scratch(form.compute, 2 * pieces, width) for _ in (0, 1))
 
@@ -216,9 +222,10 @@ def _sweep(
 ) -> None:
     arrays = [each if each is None else as_matrix(each) for each in (out, x, y)]
     width = arrays[0].shape[1]
-    form = _Pass(log, y is not None, compute_type(out.dtype), width != 1)
-    size = min(piece_size(width), _LONGEST_SUM) if form.wide else piece_size(width)
-    if not form.wide:
+    known = width if 0 < width < _SPECIALISED else None
+    form = _Pass(log, y is not None, compute_type(out.dtype), known, width == 1)
+    size = piece_size(width) if form.along else min(piece_size(width), _LONGEST_SUM)
+    if form.along:
         arrays = [each if each is None else each[:, 0] for each in arrays]
     arguments, longest = (*arrays, offsets, length_limit(max_length), size), np.empty(1, np.int64)
     launch(caller, _short_kernel(form), *arguments, longest)

@@ -13,7 +13,7 @@ import numpy as np
 
 from serrate.core import dtypes
 from serrate.core.tensor import Tensor
-from serrate.lang import int64, row, uint64
+from serrate.lang import int64, row, targets, uint64
 from serrate.lang.primitives import vouched
 from serrate.operators.embedding.walking import first_bag, piece_count, piece_size
 
@@ -136,10 +136,10 @@ def bounds(offsets: Any, segment: Any, total: Any) -> tuple[Any, Any]:
 
 def segments_of(piece: Any, size: Any, offsets: Any, total: Any) -> Any:
     """The range of whole segments in one of `piece_count(total, len(offsets) - 1, size)` pieces."""
-    return range(*_segment_limits(piece, size, offsets, total))
+    return range(*segment_limits(piece, size, offsets, total))
 
 
-def _segment_limits(piece: Any, size: Any, offsets: Any, total: Any) -> list[Any]:
+def segment_limits(piece: Any, size: Any, offsets: Any, total: Any) -> list[Any]:
     count = len(offsets) - 1
     return [clamped(first_bag(piece + n, size, offsets, total, count), count) for n in (0, 1)]
 
@@ -150,7 +150,7 @@ def each_stretch(piece: Any, size: Any, offsets: Any, total: Any, visit: Any) ->
     `visit(segment, start, stop, low, high)` is to do the values from `low` up to `high`. Each
     segment, even an empty one, gets one visit with `low == start` and one with `high == stop`.
     """
-    first, last = _segment_limits(piece, size, offsets, total)
+    first, last = segment_limits(piece, size, offsets, total)
     for segment in range(max(first - 1, 0), last):
         start, stop = bounds(offsets, segment, total)
         # Each segment is a unit of work too, so value `v` of segment `i` is unit `v + i`.
@@ -171,14 +171,32 @@ def surplus(piece: Any, size: Any, offsets: Any, total: Any) -> tuple[Any, Any]:
     return low, min(total, (piece + 1) * size - count)
 
 
+def each_position(count: Any, dtype: Any, visit: Any) -> None:
+    """A row that needs no mask, since masked stores are slow on some processors.
+
+    Its last vector steps back, so `visit` must do no harm if it meets a position twice.
+    """
+    lanes = targets.host().vector_bits // min(dtype.compute.bits, 32)
+    if count < lanes:
+        for k in range(count):
+            visit(k)
+    else:
+        for k in row((count - 1) & -lanes):
+            visit(k)
+        for k in row(lanes):
+            visit(count - lanes + k)
+
+
 def each_element(array: Any, lines: Any, width: Any, visit: Any) -> None:
     """Go over `lines` lines of matrices that are like `array`, which may be `merged`.
 
     `visit` gets `at`, where `at(first)` is the element's index if the lines begin at `first`.
+    It may meet an element twice.
     """
     if array.ndim == 1:
-        for k in row(lines * width):
-            visit(lambda first, k=k: (first * width + k,))
+        each_position(
+            lines * width, array.dtype, lambda k: visit(lambda first: (first * width + k,))
+        )
     else:
         for i in range(lines):
             for k in row(width):
@@ -187,7 +205,7 @@ def each_element(array: Any, lines: Any, width: Any, visit: Any) -> None:
 
 def last_start(piece: Any, size: Any, offsets: Any, total: Any) -> Any:
     """Where the piece's last segment starts. Until then, it has every value after each stretch."""
-    return clamped(offsets[max(_segment_limits(piece, size, offsets, total)[1] - 1, 0)], total)
+    return clamped(offsets[max(segment_limits(piece, size, offsets, total)[1] - 1, 0)], total)
 
 
 def in_chunks(vector: Any, count: Any, room: Any, visit: Any) -> None:
