@@ -15,7 +15,7 @@ def run(*arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("family", ["embedding", "quantize", "sparse"])
+@pytest.mark.parametrize("family", ["embedding", "jagged", "quantize", "sparse"])
 def test_cases(family):
     run(CASES / "run.py", "serrate", CASES / "cases.json", "--family", family)
 
