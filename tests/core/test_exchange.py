@@ -63,8 +63,8 @@ def test_what_cannot_be_shared_can_be_copied(array):
 
 
 def test_refusals():
-    with pytest.raises(TypeError, match="no dtype complex128"):
-        torch.from_numpy(np.zeros(1, complex))
+    with pytest.raises(TypeError, match="no dtype uint32"):
+        torch.from_numpy(np.zeros(1, np.uint32))
     with pytest.raises(RuntimeError, match=r"detach\(\) it first"):
         torch.ones(1, requires_grad=True).numpy()
     capsule = torch.ones(1).__dlpack__()
