@@ -1,6 +1,7 @@
 """Padding whose values come from the input itself."""
 
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,15 @@ from serrate.core.geometry import as_integers
 from serrate.core.operator import Api
 from serrate.core.registry import composite, structured
 from serrate.core.tensor import Spec, Tensor
+from serrate.lang import parallel, row
+from serrate.lang.kernels import trusted_kernel
 from serrate.operators import indexing
-from serrate.operators.elementwise import copy_into
 
 # What is added before and after each dimension, from the first to the last.
 Borders = tuple[tuple[int, int], ...]
+
+_MODES = ("reflect", "replicate", "circular")
+_REFLECT, _CIRCULAR = _MODES.index("reflect"), _MODES.index("circular")
 
 
 def _grown(shape: Sequence[int], borders: Borders, sign: int) -> tuple[int, ...]:
@@ -59,9 +64,37 @@ def add_borders(input: Tensor, borders: Borders, mode: str) -> Spec:
 
 @add_borders.implementation
 def _(out: np.ndarray, input: np.ndarray, borders: Borders, mode: str) -> None:
-    copy_into(out[*_inside(out.shape, borders)], input)
-    for _, border, source in _strips(out, borders, mode):
-        copy_into(border, source)
+    # As [batch, depth, height, width]. Only the last three dimensions can have borders.
+    befores = [0, 0, *(before for before, _ in borders)][-3:]
+    padded, plain = (
+        each.reshape(prod(each.shape[:-3]), *(1, 1, *each.shape)[-3:]) for each in (out, input)
+    )
+    for part in (np.real, np.imag) if out.dtype.kind == "c" else (np.asarray,):
+        _copy_padded(part(padded), part(plain), *befores, _MODES.index(mode))
+
+
+def _source(place: Any, size: Any, mode: int) -> Any:
+    """The place inside a dimension that a place in or around it copies."""
+    if mode == _REFLECT:
+        place = size - 1 - abs(size - 1 - abs(place))
+    elif mode == _CIRCULAR:
+        place = place + size if place < 0 else place - size if place >= size else place
+    return min(max(place, 0), size - 1)
+
+
+@trusted_kernel
+def _copy_padded(out: Any, input: Any, front: int, top: int, left: int, mode: int) -> None:
+    batch, depth, height, width = input.shape
+    for piece in parallel(batch * out.shape[1]):
+        n, d = piece // out.shape[1], piece % out.shape[1]
+        plane = _source(d - front, depth, mode)
+        for h in range(out.shape[2]):
+            line = _source(h - top, height, mode)
+            for w in row(width):
+                out[n, d, h, left + w] = input[n, plane, line, w]
+            for k in range(out.shape[3] - width):
+                w = k if k < left else k + width
+                out[n, d, h, w] = input[n, plane, line, _source(w - left, width, mode)]
 
 
 @structured(api=Api.INTERNAL)
@@ -92,7 +125,7 @@ def pad_from_input(input: Tensor, pad: Sequence[int], mode: str) -> Tensor:
         raise RuntimeError(
             f"pad: got the widths {list(widths)}; pass two for each of the last dimensions"
         )
-    if mode not in ("reflect", "replicate", "circular"):
+    if mode not in _MODES:
         raise NotImplementedError(
             f"pad: there is no mode {mode!r}; use 'constant', 'reflect', 'replicate' or 'circular'"
         )
