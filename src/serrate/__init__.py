@@ -202,6 +202,7 @@ __all__ = [
 
 # Loaded when they are first asked for, which keeps importing quick: packages of their own,
 _PACKAGES = [
+    "compiler",
     "masked",
     "signal",
     "accelerator",
@@ -217,6 +218,7 @@ _PACKAGES = [
 ]
 # and single names, with the module that holds each.
 _ELSEWHERE = {
+    "compile": "compiler",
     "binary_cross_entropy_with_logits": "nn.functional.numbered",
     "cosine_embedding_loss": "nn.functional.numbered",
     "ctc_loss": "nn.functional.numbered",

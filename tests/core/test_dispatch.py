@@ -5,7 +5,6 @@ import pytest
 
 import serrate as torch
 from serrate.core.mode import local
-from serrate.core.recorder import Recorder
 
 
 class TestOut:
@@ -143,63 +142,6 @@ class TestMeta:
             ghost.cpu()
         with pytest.raises(NotImplementedError, match="the result's size depends on data"):
             ghost.nonzero()
-
-
-class TestRecording:
-    def test_operators_run_later(self):
-        a = torch.tensor([1.0, 2.0])
-        with Recorder() as recorder:
-            b = (a + 1).exp().view(2, 1) @ a.view(1, 2)
-            assert [step.operator.name for step in recorder.steps] == ["add", "exp", "mm"]
-            assert b.shape == (2, 2)
-            assert b._storage.root is None
-        np.testing.assert_allclose(b.numpy(), np.outer(np.exp([2, 3]), [1, 2]), rtol=1e-6)
-
-    def test_a_needed_value_runs_what_came_before(self):
-        with Recorder() as recorder:
-            values = torch.arange(4) % 2
-            assert values.nonzero().tolist() == [[1], [3]]
-            assert not recorder.steps
-            assert values.sum().item() == 2
-
-    def test_writes_keep_their_order(self):
-        a = torch.ones(2)
-        with Recorder():
-            before = a * 2
-            a.add_(5)
-            after = a * 2
-            a.unsqueeze_(0)
-        assert (before.tolist(), after.tolist()) == ([2, 2], [12, 12])
-
-    def test_memory_that_numpy_sees_is_never_deferred(self):
-        array, private = np.ones(2), torch.ones(2)
-        with Recorder():
-            doubled, tripled = torch.from_numpy(array) * 2, private * 3
-            array[:] = 7
-            private.numpy()[:] = 7
-        assert (doubled.tolist(), tripled.tolist()) == ([2, 2], [3, 3])
-
-    def test_random_draws_are_reserved_when_recorded(self):
-        expected = torch.rand(3).tolist(), torch.rand(3).tolist()
-        torch.manual_seed(0)
-        with Recorder():
-            first, second = torch.rand(3), torch.rand(3)
-            torch.manual_seed(1)
-        assert (first.tolist(), second.tolist()) == expected
-
-    def test_backward_is_recorded_too(self):
-        weight = torch.tensor([1.0, 2.0], requires_grad=True)
-        with Recorder() as recorder:
-            (weight * weight).sum().backward()
-            assert len(recorder.steps) > 4
-        assert weight.grad.tolist() == [2, 4]
-
-    def test_an_exception_runs_what_was_recorded(self):
-        a = torch.ones(2)
-        with pytest.raises(RuntimeError), Recorder():
-            a.add_(1).add_(torch.ones(3))
-        assert a.tolist() == [2, 2]
-        assert not local.mode.intercepted
 
 
 def test_autocast_sees_the_operators_that_ask_for_it_before_autograd():

@@ -11,7 +11,6 @@ from serrate.core import dispatch
 from serrate.core.execute import evaluate
 from serrate.core.mode import local
 from serrate.core.operator import Api
-from serrate.core.recorder import Recorder
 from serrate.core.registry import OPERATORS
 from serrate.core.tensor import data_of
 from tests.operators.table import ROWS
@@ -139,11 +138,10 @@ def test_meta(row):
 
 
 @rows(lambda row: "empty" not in row.name)
-def test_recorded_and_repeated(row):
-    """A recorded call takes the dispatcher's longest way, and a repeated one its shortest."""
+def test_compiled_and_repeated(row):
+    """A compiled call takes the dispatcher's longest way, and a repeated one its shortest."""
     for sample in row.samples:
-        with Recorder():
-            recorded = run(row, sample)
+        recorded = serrate.compile(run)(row, sample)
         for _ in range(2):
             assert_close(run(row, sample), recorded)
 

@@ -3,14 +3,12 @@
 import copy
 import math
 import pickle
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 import serrate
 from serrate import optim
-from serrate.core.recorder import Recorder
 from serrate.operators import updates
 from tests.optim.settings import Run, every_setting
 
@@ -71,12 +69,11 @@ def test_a_state_dict_resumes_exactly_and_is_copied(name, options, sparse):
 
 
 @every_setting
-def test_recording_changes_nothing(name, options, sparse):
-    results = []
-    for context in (nullcontext, Recorder):
-        with context():
-            results.append(Run(serrate, name, options, sparse).steps(0, 3).result())
-    np.testing.assert_array_equal(*results)
+def test_compiling_changes_nothing(name, options, sparse):
+    def run():
+        return Run(serrate, name, options, sparse).steps(0, 3).result()
+
+    np.testing.assert_array_equal(serrate.compile(run)(), run())
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])

@@ -6,6 +6,7 @@ from typing import Any
 
 from serrate.autograd.grad_mode import set_grad_enabled
 from serrate.autograd.graph import AccumulateGrad, Grads, Node, accumulate
+from serrate.core.mode import local
 from serrate.core.tensor import Edge, Tensor, edge_of
 
 Tensors = Tensor | Sequence[Tensor]
@@ -74,6 +75,11 @@ def grad(
         each if each is None else tensor._with_values(each)
         for tensor, each in zip(inputs, found, strict=True)
     )
+
+
+def after_this_pass(callback: Callable[[], None]) -> None:
+    """For a hook: have the pass that is running call this as it ends, even by an exception."""
+    local.mode.after_pass.append(callback)
 
 
 def _as_tuple(things: Any) -> tuple[Any, ...]:
@@ -171,6 +177,16 @@ class _Pass:
         return waiting
 
     def run(self) -> None:
+        mode = local.mode
+        outer, mode.after_pass = mode.after_pass, []
+        try:
+            self.walk()
+        finally:
+            callbacks, mode.after_pass = mode.after_pass, outer
+            for callback in callbacks:
+                callback()
+
+    def walk(self) -> None:
         waiting = self.waiting
         with set_grad_enabled(self.create_graph):
             for root, seed in self.roots:

@@ -139,15 +139,13 @@ def _own(box: list[Any], model: Tensor) -> Tensor:
     dense = model.is_contiguous() or not geometry.is_dense(shape, model._strides)
     strides = geometry.contiguous_strides(shape) if dense else model._strides
     if box[0]._strides == strides and box[0].nbytes == storage.nbytes and not storage.exposed:
-        root, nbytes, device, watch = (
-            storage.root,
-            storage.nbytes,
-            storage.device,
-            weakref.ref(storage),
-        )
+        heir = Storage(storage.root, storage.nbytes, storage.device, False)
+        pending, watch = storage.pending, weakref.ref(storage)
         box[0] = storage = None
         if (shared := watch()) is None:
-            return on_storage(Storage(root, nbytes, device, False), 0, shape, strides, dtype)
+            if pending is not None:
+                pending.hand_over(watch, heir)
+            return on_storage(heir, 0, shape, strides, dtype)
         box[0] = on_storage(shared, 0, shape, strides, dtype)
     return uninitialised(Spec(shape, dtype, strides), box[0].device).copy_(box[0])
 

@@ -6,7 +6,15 @@ from typing import Any
 
 
 class Mode:
-    __slots__ = ("autocast", "devices", "grad_enabled", "inference", "intercepted", "recorder")
+    __slots__ = (
+        "after_pass",
+        "autocast",
+        "devices",
+        "grad_enabled",
+        "inference",
+        "intercepted",
+        "recorder",
+    )
 
     def __init__(self) -> None:
         self.grad_enabled = True
@@ -15,6 +23,7 @@ class Mode:
         self.devices: list[Any] = [None]
         self.autocast: Callable[[Any, tuple[Any, ...]], tuple[Any, ...]] | None = None
         self.recorder: Any = None
+        self.after_pass: list[Callable[[], None]] = []  # For the running backward pass to call.
         self.intercepted = False  # Either of the last two is on: one check covers both.
 
     def intercept(self, **handlers: Any) -> None:

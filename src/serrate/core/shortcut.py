@@ -15,10 +15,10 @@ from serrate.core.devices import CPU, device
 from serrate.core.dispatch import dispatch
 from serrate.core.geometry import Shape, contiguous_strides
 from serrate.core.memory import POOLED_FROM, allocate
-from serrate.core.mode import local
+from serrate.core.mode import Mode, local
 from serrate.core.operator import Operator
 from serrate.core.storage import Storage
-from serrate.core.tensor import Tensor, data_of, edge_of, strided
+from serrate.core.tensor import Tensor, data_of, edge_of, on_storage, strided
 
 _MOST_FORMS, _MOST_CALLS = 4096, 512
 _PLAIN = (int, float, str, type(None), dtypes.dtype, device)
@@ -73,7 +73,8 @@ def caller(op: Operator, inplace: bool) -> Callable[..., Any]:
     general = special or op.first == "updated" or (inplace and not op.elementwise)
     takes_out, any_float = op.out and not inplace, op.any_float
     table: dict[tuple[Any, ...], Any] = {}
-    _tables.append(table)
+    specs: dict[tuple[Any, ...], Any] = {}
+    _tables.extend((table, specs))
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if kwargs:
@@ -88,13 +89,16 @@ def caller(op: Operator, inplace: bool) -> Callable[..., Any]:
             args = args + defaults if len(args) == required else op.bind(*args)
         mode = local.mode
         if general or mode.intercepted:
-            return dispatch(op, args, None, inplace)
+            if general or inplace or mode.recorder is None or mode.autocast:
+                return dispatch(op, args, None, inplace)
+            return _record(op, specs, args, mode)
 
         key: tuple[Any, ...] = ()
         arrays, tracked = [], False
         for arg in args:
             if isinstance(arg, Tensor):
-                key += (arg._form or _form_of(arg),)
+                # Another thread's recorder may have work waiting for it.
+                key += (arg._storage.pending or arg._form or _form_of(arg),)
                 arrays.append(arg._array)
                 if (arg._edge if arg._base is None else edge_of(arg)) is not None:
                     tracked = mode.grad_enabled
@@ -137,15 +141,50 @@ def caller(op: Operator, inplace: bool) -> Callable[..., Any]:
     return call
 
 
+def _record(op: Operator, specs: dict[Any, Any], args: tuple[Any, ...], mode: Mode) -> Tensor:
+    """The same saving under a recorder, where tensors have a geometry but perhaps no data."""
+    key: tuple[Any, ...] = ()
+    tracked = False
+    for arg in args:
+        if not isinstance(arg, Tensor):
+            kind = type(arg)
+            key += (kind,) if op.any_float and kind is float else (kind, arg)
+        elif arg._layout is strided and arg._storage.device is CPU:
+            key += (arg._shape, arg._strides, arg._dtype)
+            if (arg._edge if arg._base is None else edge_of(arg)) is not None:
+                tracked = mode.grad_enabled
+        else:
+            return dispatch(op, args)
+    try:
+        shape, strides, dtype, nbytes = specs[key]
+    except (KeyError, TypeError):
+        result = dispatch(op, args)
+        if result.device is CPU and _is_understood(op, args) and not result._dtype.is_complex:
+            if len(specs) > _MOST_CALLS:
+                specs.clear()
+            specs[key] = result._shape, result._strides, result._dtype, result._storage.nbytes
+        return result
+    result = on_storage(Storage(None, nbytes, CPU, mode.inference), 0, shape, strides, dtype)
+    mode.recorder.record(op, args, (result,), CPU, True)
+    if tracked:
+        hooks.record(op, args, (result,))
+    return result
+
+
+def _is_understood(op: Operator, args: tuple[Any, ...]) -> bool:
+    roles = dict(op.roles)
+    return all(
+        (n in roles and not arg._dtype.is_complex) if isinstance(arg, Tensor) else _is_plain(arg)
+        for n, arg in enumerate(args)
+    )
+
+
 def _learn(
     op: Operator, table: dict[Any, Any], key: Any, args: tuple[Any, ...], result: Tensor
 ) -> None:
-    roles = dict(op.roles)
-    understood = all(
-        (n in roles and arg._form is not None) if isinstance(arg, Tensor) else _is_plain(arg)
-        for n, arg in enumerate(args)
-    )
-    if op.fill is None or not understood or not _form_of(result):
+    forms = [arg._form for arg in args if isinstance(arg, Tensor)]
+    has_forms = all(form is not None and any(form is each for each in key) for form in forms)
+    if op.fill is None or not has_forms or not _is_understood(op, args) or not _form_of(result):
         return
     if result is not args[0] and result._strides != contiguous_strides(result._shape):
         return

@@ -149,6 +149,10 @@ class Builder:
             raise TypeError(f"the bits of {value.type} cannot be read as {type}")
         return self.emit("reinterpret", type, value)
 
+    def as_stored(self, operand: Operand, type: Type) -> ir.Value:
+        value = self.convert(operand, type.compute)
+        return value if type.compute is type else self.emit(f"round_{type.name}", float32, value)
+
     def float16_from_bits(self, operand: Operand) -> ir.Value:
         return self.emit("float16_from_bits", float32, self.reinterpret(operand, uint16))
 

@@ -28,6 +28,10 @@ def _exact_fma(a: float, b: float, c: float) -> float:
     return float(exact) if exact else rounded_twice
 
 
+def _rounded(type: Type, value: Any) -> Any:
+    return np.asarray(value).astype(type.numpy)
+
+
 def _dot(kinds: Sequence[Any], total: Any, *words: Any) -> Any:
     a, b = (
         word[..., None].copy().view(kind.numpy).astype(np.int64)
@@ -63,6 +67,7 @@ _OPERATIONS: dict[str, Any] = {
     "outside": lambda index, size: (index < 0) | (index >= size),
     "select": np.where,
     **{name: partial(_dot, kinds) for name, kinds in ir.DOTS.items()},
+    **{name: partial(_rounded, type) for name, type in ir.ROUNDINGS.items()},
     "float16_from_bits": lambda bits: bits.view(np.float16),
     **{name: getattr(np, name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
 }

@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from serrate.lang.types import ArrayType, Type, int8, int16, uint8
+from serrate.lang.types import ArrayType, Type, bfloat16, float16, int8, int16, uint8
 
 # The operations that `dot` becomes, each with the types of the items in its two words.
 DOTS = {
     f"dot_{a.name}_{b.name}": (a, b)
     for a, b in ((uint8, int8), (uint8, uint8), (int8, int8), (int16, int16))
 }
+# The operations that round a float32 to a narrower float's precision.
+ROUNDINGS = {f"round_{each.name}": each for each in (float16, bfloat16)}
 
 
 class Value:

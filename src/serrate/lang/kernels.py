@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import threading
 from collections.abc import Callable, Sequence
 from functools import update_wrapper
 from types import FunctionType
@@ -23,6 +24,18 @@ from serrate.lang.types import (
     int64,
     pyfloat,
 )
+
+
+class _Tally(threading.local):
+    count = 0
+
+
+_tally = _Tally()
+
+
+def compile_count() -> int:
+    """How many kernels this thread has compiled, or fetched from the cache."""
+    return _tally.count
 
 
 class Kernel:
@@ -106,6 +119,7 @@ class Kernel:
                     compiled = Compiled(function, targets.host())
                     self.__call__ = compiled.builtin(signature, self._trusted, self.__call__)
                     self._compiled[signature] = compiled
+                    _tally.count += 1
         self._compiled[signature](values)
 
     def _bind(self, arguments: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:

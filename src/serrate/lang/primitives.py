@@ -67,6 +67,11 @@ def float16_from_bits(bits: Any) -> Any:
     _outside("float16_from_bits")
 
 
+def as_stored(value: Any, dtype: Any) -> Any:
+    """What storing a value as `dtype` and loading it again would give."""
+    _outside("as_stored")
+
+
 def vouched(index: int) -> int:
     """An index from data that a trusted kernel has checked itself, so it is not checked again."""
     _outside("vouched")

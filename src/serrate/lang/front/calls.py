@@ -132,6 +132,7 @@ ALWAYS: dict[Any, Callable[..., Any]] = {
     primitives.prefetch: _prefetch,
     primitives.adjacent: _adjacent,
     primitives.unpack: _unpack,
+    primitives.as_stored: Builder.as_stored,
     primitives.float16_from_bits: Builder.float16_from_bits,
     primitives.dot: Builder.dot,
     primitives.vouched: Builder.vouched,

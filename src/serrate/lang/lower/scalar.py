@@ -78,6 +78,9 @@ class ScalarLowering:
             return arithmetic.convert(self.out, terms[0], source, op.result.type)
         if op.name == "reinterpret":
             return self.out.cast("bitcast", terms[0], register_type(op.result.type))
+        if op.name in ir.ROUNDINGS:
+            stored = arithmetic.narrow(self.out, terms[0], ir.ROUNDINGS[op.name], self.target)
+            return arithmetic.widen(self.out, stored, ir.ROUNDINGS[op.name], self.target)
         if op.name == "float16_from_bits":
             return arithmetic.widen(self.out, terms[0], float16, self.target)
         if op.name in ir.DOTS:

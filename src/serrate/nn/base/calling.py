@@ -23,6 +23,7 @@ class Calling(Hooked):
     _backward_hooks: HookTable
 
     forward: Callable[..., Any] = _no_forward
+    _compiled_by: Any = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (
@@ -32,7 +33,15 @@ class Calling(Hooked):
             or self._backward_pre_hooks
         ):
             return _HookedCall(self, args, kwargs).run()
-        return self.forward(*args, **kwargs)
+        if self._compiled_by is None:
+            return self.forward(*args, **kwargs)
+        return self._compiled_by.call(self.forward, args, kwargs)
+
+    def compile(self, **options: Any) -> None:
+        """Compile `forward` in place, with the options of `serrate.compile`. A copy is not."""
+        from serrate.compiler.wrapping import compile
+
+        vars(self)["_compiled_by"] = vars(compile(self, **options)).get("_engine")
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
@@ -95,7 +104,10 @@ class _HookedCall:
             if (before or after) and local.mode.grad_enabled:
                 watch = GradientWatch(module, [*before.values()], [*after.values()])
                 self.args = watch.enter(self.args)
-            self.output = module.forward(*self.args, **self.kwargs)
+            if module._compiled_by is None:
+                self.output = module.forward(*self.args, **self.kwargs)
+            else:
+                self.output = module._compiled_by.call(module.forward, self.args, self.kwargs)
             self.waiting = _listed(module, module._forward_hooks)
             while self.waiting:
                 self.edit_output(*self.waiting.popleft())

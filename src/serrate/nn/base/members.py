@@ -141,7 +141,9 @@ class Members:
         return sorted(name for name in names if not name[:1].isdigit())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not self._home(name)}
+        state = {name: value for name, value in vars(self).items() if not self._home(name)}
+        state.pop("_compiled_by", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -40,7 +40,7 @@ def pointwise(
     """
 
     def define(formula: Formula) -> Primitive:
-        return register(_Pointwise(formula, takes, gives, cost, api=api, **options))
+        return register(Pointwise(formula, takes, gives, cost, api=api, **options))
 
     return define
 
@@ -156,7 +156,7 @@ def _strides_for(shape: Shape, tensors: list[Tensor]) -> Shape | None:
     return None
 
 
-class _Pointwise(Primitive):
+class Pointwise(Primitive):
     def __init__(
         self,
         formula: Formula,
@@ -188,12 +188,16 @@ class _Pointwise(Primitive):
                 )
         return spec._replace(dtype=dtypes.boolean) if self.gives == "bool" else spec
 
-    def choose_kernel(self, out: np.ndarray, *operands: Any) -> Launch:
+    def common_dtype(self, operands: Sequence[Any]) -> dtype:
         common = promote(
             [operands[n] for n, role in self.roles if role != _MASK and operands[n] is not None]
         )
         if self.gives == "float" and not common.is_floating_point:
-            common = dtypes.get_default_dtype()
+            return dtypes.get_default_dtype()
+        return common
+
+    def choose_kernel(self, out: np.ndarray, *operands: Any) -> Launch:
+        common = self.common_dtype(operands)
         compute, adapt = common._element.compute, _as_kernel_argument
         if self.gives == "bool":
             # Comparing needs more care than arithmetic, where the last rounding hides a difference.

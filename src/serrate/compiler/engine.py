@@ -1,0 +1,160 @@
+"""Runs one function under a recorder, and keeps the plans for its traces."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from serrate.autograd.engine import after_this_pass
+from serrate.compiler import state
+from serrate.compiler.novelty import Summary, summary_of, why_new
+from serrate.compiler.plan import Pass, Plan
+from serrate.compiler.recording import Recorder
+from serrate.compiler.trace import Origin, Trace
+from serrate.core.mode import local
+from serrate.core.tensor import Tensor
+from serrate.lang.kernels import compile_count
+
+_MOST_TRACES, _MOST_VARIANTS = 128, 8
+# Recording a step takes as long as moving this much memory.
+_BYTES_A_STEP = 160_000
+
+
+class Options(NamedTuple):
+    passes: Sequence[Pass]
+    fullgraph: bool
+    static: bool  # Each set of sizes has a trace of its own.
+    always: bool  # Record even where that does not pay.
+
+
+class Event(NamedTuple):
+    """A trace that was run, for `explain`."""
+
+    kernels: list[str]
+    steps: int
+    stopped_at: Origin | None
+    why_new: str | None
+
+
+class Engine:
+    def __init__(self, name: str, options: Options) -> None:
+        self.name, self.options = name, options
+        self._lock = threading.Lock()
+        self.forget()
+        state.functions.add(self)
+
+    def forget(self) -> None:
+        self._plans: OrderedDict[Any, tuple[Summary, list[Plan]]] = OrderedDict()
+        self._has_paid = self.options.always or self.options.fullgraph
+        # Until recording has paid once, arguments of up to so many elements run eagerly.
+        self._eager_up_to = -1
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        events: list[Event] | None = None,
+    ) -> Any:
+        mode = local.mode
+        if mode.recorder is not None:  # It becomes part of its caller's trace.
+            return function(*args, **kwargs)
+        state.count("calls")
+        size = 0 if self._has_paid else sum(each.numel() for each in _tensors((args, kwargs)))
+        is_small = not self._has_paid and size <= self._eager_up_to
+        if events is None and (is_small or state.stance == "force_eager"):
+            state.count("eager_calls")
+            return function(*args, **kwargs)
+        run = _Run(self, events)
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            run.finish()
+        if run.gain > 0:
+            self._has_paid = True
+        elif not self._has_paid:
+            self._eager_up_to = max(self._eager_up_to, 2 * size)
+        if self._has_paid and mode.grad_enabled:
+            self._watch_backward(result)
+        return result
+
+    def _watch_backward(self, result: Any) -> None:
+        """A backward pass that comes to these results is recorded from there on."""
+
+        def begin(grads: Any) -> None:
+            if local.mode.recorder is None and state.stance != "force_eager":
+                after_this_pass(_Run(self, None, backward=True).finish)
+
+        for node in {each.grad_fn for each in _tensors(result)}:
+            if node is not None:
+                node.register_prehook(begin)
+
+    def plan_for(self, trace: Trace) -> tuple[Plan | None, str | None]:
+        """The plan, unless the stance allows no new one, and what is new about the trace."""
+        sizes = tuple([view.shape for view in trace.views]) if self.options.static else ()
+        key = tuple(trace.key), trace.alive, sizes
+        with self._lock:
+            summary, plans = self._plans.get(key) or (None, [])
+            for plan in plans:
+                if plan.fits(trace):
+                    self._plans.move_to_end(key)
+                    return plan, None
+            summary = summary or summary_of(trace, self.options.static)
+            reason = why_new(summary, [each for each, _ in self._plans.values()])
+            if state.stance != "default":
+                return None, reason
+            plan = Plan(trace, self.options.passes)
+            self._plans[key] = summary, [*plans, plan][-_MOST_VARIANTS:]
+            if len(self._plans) > _MOST_TRACES:
+                self._plans.popitem(last=False)
+        state.count("traces")
+        return plan, reason
+
+
+class _Run:
+    """The recording of one call, which starts when this is made."""
+
+    def __init__(self, engine: Engine, events: list[Event] | None, backward: bool = False) -> None:
+        self._engine, self._events, self._compiled = engine, events, compile_count()
+        self._may_break = backward or not engine.options.fullgraph
+        self.gain = 0
+        local.mode.intercept(recorder=Recorder(self._run))
+
+    def finish(self) -> None:
+        recorder = local.mode.recorder
+        local.mode.intercept(recorder=None)
+        try:
+            recorder.flush()
+        finally:
+            state.count("kernels_compiled", compile_count() - self._compiled)
+
+    def _run(self, trace: Trace, unfinished: set[int], stopped_at: Origin | None) -> None:
+        engine = self._engine
+        plan, reason = engine.plan_for(trace)
+        used = plan or Plan(trace, ())
+        used.run(trace, unfinished)
+        if not engine._has_paid:
+            self.gain += used.bytes_saved(trace) - _BYTES_A_STEP * len(trace.steps)
+        if self._events is not None:
+            kernels = [unit.describe(trace) for unit in used.units]
+            self._events.append(Event(kernels, len(trace.steps), stopped_at, reason))
+        if stopped_at:
+            state.count("breaks")
+        if stopped_at and not self._may_break:
+            raise RuntimeError(
+                'compile: fullgraph=True, but "{}", line {} needs a value before {} returns; keep '
+                "it in a tensor, or drop fullgraph".format(*stopped_at, engine.name)
+            )
+        if plan is None and state.stance == "fail_on_recompile":
+            raise RuntimeError(
+                f"compile: the stance is 'fail_on_recompile', and {engine.name} needs a new trace, "
+                f"since {reason}; call it like this once beforehand"
+            )
+
+
+def _tensors(tree: Any) -> Iterator[Tensor]:
+    if isinstance(tree, Tensor):
+        yield tree
+    elif isinstance(tree, tuple | list | dict):
+        for each in tree.values() if isinstance(tree, dict) else tree:
+            yield from _tensors(each)

@@ -1,0 +1,97 @@
+"""A trace as the passes see it: units of work, and what they take for granted."""
+
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+from typing import Any
+
+from serrate.compiler.trace import Step, Trace, View
+
+# A test that a trace with the same key must pass for the plan to serve it too.
+Assumption = tuple[Callable[..., bool], int, int]
+
+
+class Unit:
+    """One launch, which does some of the trace's steps. It keeps numbers only, and no memory."""
+
+    def __init__(self, indices: Sequence[int], reads: Iterable[int], writes: Iterable[int]) -> None:
+        self.indices = tuple(indices)
+        self.reads, self.writes = frozenset(reads), frozenset(writes)  # Slots.
+        self.takes_over: list[tuple[int, int]] = []  # Views: an output, and the input it replaces.
+        self.frees: list[int] = []  # Slots that nothing needs after it.
+
+    def run(self, trace: Trace) -> None:
+        for index in self.indices:
+            trace.memory.run(trace.steps[index])
+
+    def in_place_pairs(self, graph: "Graph") -> list[tuple[View, View]]:
+        """Outputs, with inputs that are read no later than the same element is written."""
+        step = graph.steps[self.indices[0]]
+        if len(self.indices) > 1 or not (step.op.elementwise and step.fresh and step.op.fill):
+            return []
+        return [(step.outputs[0], each) for each in step.reads]
+
+    def traffic(self, trace: Trace) -> int:
+        """The bytes that it reads and writes."""
+        return sum(traffic(trace.steps[index]) for index in self.indices)
+
+    def describe(self, trace: Trace) -> str:
+        return ", ".join(trace.steps[index].op.name for index in self.indices)
+
+
+class Graph:
+    """The passes change `steps`, a copy of the trace's by position, and then `units`."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.steps: dict[int, Step] = dict(enumerate(trace.steps))
+        self.aliases: dict[int, int] = {}
+        self.assumptions: list[Assumption] = []
+        self._units: list[Unit] | None = None
+
+    @property
+    def units(self) -> list[Unit]:
+        if self._units is None:
+            self._units = [self.single(index) for index in self.steps]
+        return self._units
+
+    @units.setter
+    def units(self, units: list[Unit]) -> None:
+        self._units = units
+
+    def single(self, index: int) -> Unit:
+        step = self.steps[index]
+        return Unit([index], self.slots(step.reads), self.slots(step.writes))
+
+    def slots(self, views: Iterable[View]) -> set[int]:
+        return {self.aliases.get(view.slot, view.slot) for view in views}
+
+    def is_needed_after(self, view: View, indices: Sequence[int]) -> bool:
+        """Whether the program, or any step but these, may read what the first of them wrote."""
+        return view.slot in self.trace.alive or any(
+            index > indices[0] and index not in indices and view.slot in self.slots(step.reads)
+            for index, step in self.steps.items()
+        )
+
+    def assume(self, test: Callable[..., bool], first: Any, second: Any) -> bool:
+        """Whether two views, or two steps by position, pass a test.
+
+        If so, the plan relies on it.
+        """
+        numbers = [each if isinstance(each, int) else each.number for each in (first, second)]
+        holds = test(self.trace, *numbers)
+        if holds and (test, *numbers) not in self.assumptions:
+            self.assumptions.append((test, numbers[0], numbers[1]))
+        return holds
+
+
+def same_shape(trace: Trace, first: int, second: int) -> bool:
+    return trace.views[first].shape == trace.views[second].shape
+
+
+def size_of(view: View) -> int:
+    sizes = [size for size, stride in zip(view.shape, view.strides, strict=True) if stride]
+    return prod(sizes) * view.dtype.itemsize
+
+
+def traffic(step: Step) -> int:
+    return sum(map(size_of, (*step.reads, *step.writes)))

@@ -1,0 +1,45 @@
+"""A plan: what the passes make of a trace. It serves every later trace that is like it."""
+
+from collections.abc import Callable, Sequence
+
+from serrate.compiler.fusion import fuse
+from serrate.compiler.graph import Graph, traffic
+from serrate.compiler.passes import merge_repeated, plan_buffers, remove_dead
+from serrate.compiler.trace import Trace
+
+Pass = Callable[[Graph], None]
+PASSES: dict[str, Pass] = {
+    each.__name__: each for each in (remove_dead, merge_repeated, fuse, plan_buffers)
+}
+
+
+class Plan:
+    def __init__(self, trace: Trace, passes: Sequence[Pass]) -> None:
+        graph = Graph(trace)
+        for each in passes:
+            each(graph)
+        self.units, self.aliases, self.assumptions = graph.units, graph.aliases, graph.assumptions
+
+    def fits(self, trace: Trace) -> bool:
+        """Whether it serves a trace that has the same key."""
+        return all(test(trace, first, second) for test, first, second in self.assumptions)
+
+    def run(self, trace: Trace, unfinished: set[int]) -> None:
+        """`unfinished` loses each buffer as it is written."""
+        memory, views = trace.memory, trace.views
+        memory.aliases, roots = self.aliases, memory.roots
+        for unit in self.units:
+            for output, input in unit.takes_over:
+                roots[views[output].slot] = memory.root(views[input].slot)
+            try:
+                unit.run(trace)
+            except Exception as error:
+                if origins := [each for n in unit.indices if (each := trace.steps[n].origin)]:
+                    error.add_note('compile: it was called at "{}", line {}'.format(*origins[0]))
+                raise
+            unfinished -= unit.writes
+            for slot in unit.frees:
+                roots[slot] = None
+
+    def bytes_saved(self, trace: Trace) -> int:
+        return sum(map(traffic, trace.steps)) - sum(unit.traffic(trace) for unit in self.units)

@@ -1,0 +1,255 @@
+"""Takes calls from the dispatcher, and holds them back until a value is needed."""
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from serrate.compiler.trace import Origin, Step, Trace, View
+from serrate.core import dtypes
+from serrate.core.devices import CPU, device
+from serrate.core.execute import execute
+from serrate.core.operator import Operator
+from serrate.core.storage import Storage
+from serrate.core.tensor import Tensor, on_storage
+
+# A longer trace is cut, which bounds the memory that it holds and the time to plan it.
+_MOST_STEPS = 2048
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_BY_VALUE = frozenset({bool, str, type(None), dtypes.dtype})
+_INDICES = (dtypes.int64, dtypes.int32)
+
+# Guards who is waiting on each storage. Recorders on several threads may share weights.
+_waiting_lock = threading.Lock()
+
+
+class Waiting(list["Recorder"]):
+    """A storage's `pending`: the recorders that have yet to read it, or the one to write it."""
+
+    written = False
+
+    def flush(self) -> None:
+        for recorder in list(self):
+            recorder.flush(stopped=True)
+
+    def hand_over(self, old: weakref.ref[Storage], new: Storage) -> None:
+        """The storage has died, and another takes its place."""
+        new.pending = self
+        for recorder in list(self):
+            recorder.hand_over(old, new)
+
+
+class Failed:
+    """The `pending` of a storage whose work was abandoned, since an earlier operator raised."""
+
+    written = True
+
+    def __init__(self, error: BaseException) -> None:
+        self._reason = f"{type(error).__name__}: {error}"
+
+    def hand_over(self, old: weakref.ref[Storage], new: Storage) -> None:
+        new.pending = self
+
+    def flush(self) -> None:
+        raise RuntimeError(
+            f"compile: this tensor was never computed, because of an earlier {self._reason}"
+        )
+
+
+def user_line() -> Origin:
+    frame: Any = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+class Recorder:
+    """It hands each finished trace to `run`, with the line that cut it short if any did.
+
+    `run` must empty `unfinished` of the buffers that it completes, even if it raises.
+    """
+
+    def __init__(self, run: Callable[[Trace, set[int], Origin | None], None]) -> None:
+        self._run = run
+        self._lock = threading.RLock()  # Another thread may need a value that is waiting here.
+        self._start()
+
+    def _start(self) -> None:
+        self.trace = Trace()
+        # Weak, so that a result which nothing else refers to is known to be a temporary.
+        self._slots: dict[weakref.ref[Storage], int] = {}
+        self._views: dict[tuple[Any, ...], View] = {}
+        self._written: set[int] = set()
+
+    def record(
+        self,
+        op: Operator,
+        args: tuple[Any, ...],
+        outputs: Sequence[Tensor],
+        where: device,
+        fresh: bool,
+    ) -> None:
+        tensors = op.tensors(args) if op.takes_lists else [a for a in args if isinstance(a, Tensor)]
+        changed = _changed(op, args) if op.writes else () if fresh else outputs
+        if where is not CPU or not _may_wait(op, args, tensors, outputs):
+            return _run_now(op, args, tensors, outputs, where, fresh)
+        for tensor in (*tensors, *changed):
+            pending = tensor._storage.pending
+            if pending is not None and pending != [self] and (pending.written or changed):
+                pending.flush()
+        with self._lock:
+            self._append(op, args, tensors, outputs, changed, fresh)
+        if len(self.trace.steps) >= _MOST_STEPS:
+            self.flush()
+
+    def _append(
+        self,
+        op: Operator,
+        args: tuple[Any, ...],
+        tensors: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        changed: Sequence[Tensor],
+        fresh: bool,
+    ) -> None:
+        view_of, key = self._view, self.trace.key
+        key.append(op)
+        recorded, reads = [], []
+        for arg in args:
+            if isinstance(arg, np.generic):
+                arg = arg.item()
+            kind = type(arg)
+            if isinstance(arg, Tensor):
+                arg = view_of(arg)
+                reads.append(arg)
+                key.append(arg.number)
+            elif kind in _BY_VALUE:
+                key.append((kind, arg))
+            elif kind is list or (kind is tuple and op.takes_lists):
+                arg = [view_of(each) if isinstance(each, Tensor) else each for each in arg]
+                reads += [each for each in arg if type(each) is View]
+                key.append(tuple([each.number for each in arg if type(each) is View]))
+                arg = arg if kind is list or key[-1] else tuple(arg)
+            else:
+                key.append(kind)
+            recorded.append(arg)
+        if type(op.along) is str or op.static:
+            key += [repr(recorded[op.parameters.index(n)]) for n in _structural(op)]
+        results = [view_of(each) for each in outputs]
+        writes = [view_of(each) for each in changed] if op.writes else results
+        key += [fresh, *[each.number for each in results]]
+        for tensor in (*outputs, *changed):
+            tensor._storage.pending.written = True
+        self._written.update([each.slot for each in writes])
+        origin = None if op.elementwise and op.fill else user_line()
+        self.trace.steps.append(Step(op, recorded, reads, results, writes, fresh, origin))
+
+    def _view(self, tensor: Tensor) -> View:
+        storage, trace = tensor._storage, self.trace
+        slot = self._slots.get(reference := weakref.ref(storage))
+        if slot is None:
+            slot = self._slots[reference] = len(trace.memory.roots)
+            with _waiting_lock:
+                if storage.pending is None:
+                    storage.pending = Waiting()
+                storage.pending.append(self)
+            trace.memory.roots.append(storage.root)
+            trace.memory.sizes.append(storage.nbytes)
+        form = slot, tensor._offset, tensor._shape, tensor._strides, tensor._dtype
+        view = self._views.get(form)
+        if view is None:
+            view = self._views[form] = View(len(trace.views), *form)
+            trace.views.append(view)
+            trace.key.append((slot, tensor._dtype, len(tensor._shape)))
+        return view
+
+    def hand_over(self, old: weakref.ref[Storage], new: Storage) -> None:
+        with self._lock:
+            self._slots[weakref.ref(new)] = self._slots.pop(old)
+
+    def flush(self, stopped: bool = False) -> None:
+        """Run what has been recorded. It has `stopped` if the program needs a value."""
+        with self._lock:
+            trace, slots, unfinished = self.trace, self._slots, self._written
+            if not trace.steps:
+                return
+            self._start()
+            living = {slot: each for ref, slot in slots.items() if (each := ref()) is not None}
+            trace.alive = frozenset(living)
+            failure = None
+            try:
+                self._run(trace, unfinished, user_line() if stopped else None)
+            except BaseException as error:
+                failure = Failed(error)
+                raise
+            finally:
+                self._settle(trace, living, unfinished, failure)
+
+    def _settle(
+        self, trace: Trace, living: dict[int, Storage], unfinished: set[int], failure: Failed | None
+    ) -> None:
+        with _waiting_lock:
+            for slot, storage in living.items():
+                is_new = storage.root is None
+                if is_new:
+                    storage.root = trace.memory.roots[slot]
+                storage.pending.remove(self)
+                if not storage.pending:
+                    storage.pending = failure if is_new and slot in unfinished else None
+
+
+def _structural(op: Operator) -> tuple[str, ...]:
+    return (op.along, *op.static) if isinstance(op.along, str) else op.static
+
+
+def _changed(op: Operator, args: tuple[Any, ...]) -> list[Tensor]:
+    written = [args[op.parameters.index(name)] for name in op.writes]
+    lists = [each if isinstance(each, list | tuple) else [each] for each in written]
+    return [each for listed in lists for each in listed if each is not None]
+
+
+def _may_wait(
+    op: Operator, args: tuple[Any, ...], tensors: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> bool:
+    for tensor in (*tensors, *outputs):
+        if tensor._storage.exposed:  # NumPy could read or change that memory at any moment.
+            return False
+    if op.elementwise and op.fill is not None:
+        return True
+    if not (outputs or op.writes) or len(op.tensors(args)) != len(tensors):
+        return False
+    if any(isinstance(arg, np.ndarray) for arg in args):
+        return False
+    # What may refuse its indices runs in its turn if it can, so that `try` around it works.
+    has_indices = any(each._dtype in dtypes.INTEGERS for each in tensors)
+    return not has_indices or any(map(_is_unwritten, tensors))
+
+
+def _is_unwritten(tensor: Tensor) -> bool:
+    pending = tensor._storage.pending
+    return pending is not None and pending.written
+
+
+def _run_now(
+    op: Operator,
+    args: tuple[Any, ...],
+    tensors: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    where: device,
+    fresh: bool,
+) -> None:
+    """Work that is waiting only to read the arguments goes on waiting."""
+
+    def unhindered(tensor: Tensor) -> Tensor:
+        storage = tensor._storage
+        if storage.pending is None or storage.pending.written or storage.root is None:
+            return tensor
+        twin = Storage(storage.root, storage.nbytes, storage.device, storage.inference)
+        return on_storage(twin, tensor._offset, tensor._shape, tensor._strides, tensor._dtype)
+
+    if fresh and outputs:
+        args = tuple(op.replace_tensors(args, unhindered))
+    execute(op, args, outputs, where, fresh)

@@ -1,0 +1,129 @@
+"""`compile` and `disable`, for functions and for modules."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+from serrate.compiler.engine import Engine, Options
+from serrate.compiler.plan import PASSES
+from serrate.core.mode import local
+from serrate.nn.base.module import Module
+
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_BACKENDS = {"inductor": True, "serrate": True, "eager": False, "aot_eager": False}
+
+
+def compile(
+    model: Callable[..., Any] | None = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: str = "inductor",
+    mode: str | None = None,
+    options: dict[str, bool] | None = None,
+    disable: bool = False,
+) -> Any:
+    """A function or module that gives the same results, with its operators fused.
+
+    Its Python runs on every call. Operators are recorded, and run when a value is needed or the
+    function returns. Where recording costs more than it saves, later calls run eagerly, unless
+    `mode` is "max-autotune" or `fullgraph` is set, which raises if a value is needed early.
+
+    Sizes and numbers may change freely, but with `dynamic=False` new sizes make a new trace.
+    `options` switches passes off by name, as in `{"fuse": False}`, and `backend="eager"` all.
+    """
+    settings = _options(fullgraph, dynamic, backend, mode, options or {})
+    again = partial(
+        compile,
+        fullgraph=fullgraph,
+        dynamic=dynamic,
+        backend=backend,
+        mode=mode,
+        options=options,
+        disable=disable,
+    )
+    return again if model is None else _compiled(model, settings, disable, again)
+
+
+def _options(fullgraph: bool, dynamic: Any, backend: Any, mode: Any, switches: Any) -> Options:
+    if mode not in _MODES:
+        raise RuntimeError(f"compile: there is no mode {mode!r}; use one of {_MODES[1:]}")
+    if backend not in _BACKENDS:
+        raise RuntimeError(f"compile: there is no backend {backend!r}; use one of {[*_BACKENDS]}")
+    for name in switches.keys() - PASSES.keys():
+        raise RuntimeError(f"compile: there is no option {name!r}; the passes are {[*PASSES]}")
+    passes = [each for name, each in PASSES.items() if switches.get(name, _BACKENDS[backend])]
+    return Options(passes, fullgraph, dynamic is False, "autotune" in (mode or ""))
+
+
+def _compiled(model: Any, settings: Options, disable: bool, again: Any) -> Any:
+    if not callable(model):
+        raise TypeError(f"compile: got a {type(model).__name__}; pass a function or a module")
+    if disable:
+        return model
+    engine = Engine(getattr(model, "__name__", type(model).__name__), settings)
+    if isinstance(model, Module):
+        return OptimizedModule(model, engine, again)
+
+    @wraps(model)
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        return engine.call(model, args, kwargs)
+
+    vars(compiled)["_engine"] = engine
+    return compiled
+
+
+class OptimizedModule(Module):
+    """A compiled module. It shares the original's state, and passes attributes on to it."""
+
+    def __init__(self, module: Module, engine: Engine, again: Callable[[Module], Any]) -> None:
+        super().__init__()
+        vars(self).update(_engine=engine, _again=again, training=module.training)
+        self._orig_mod = module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._engine.call(self._orig_mod, args, kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._again, (self._orig_mod,)
+
+    def __getattr__(self, name: str) -> Any:
+        original = vars(self).get("_modules", {}).get("_orig_mod")
+        if original is None:
+            raise AttributeError(name)
+        return original if name == "_orig_mod" else getattr(original, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("_orig_mod", "training") or "_orig_mod" not in vars(self).get("_modules", {}):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._orig_mod, name, value)
+
+
+def disable(fn: Callable[..., Any] | None = None, recursive: bool = True) -> Any:
+    """Keep a function out of any trace: its operators, and those of what it calls, run at once."""
+    if not recursive:
+        raise NotImplementedError(
+            "disable: what the function calls is left out too; drop `recursive`"
+        )
+    if fn is None:
+        return disable
+
+    @wraps(fn)
+    def eagerly(*args: Any, **kwargs: Any) -> Any:
+        recorder = local.mode.recorder
+        if recorder is None:
+            return fn(*args, **kwargs)
+        recorder.flush(stopped=True)
+        local.mode.intercept(recorder=None)
+        try:
+            return fn(*args, **kwargs)
+        finally:
+            local.mode.intercept(recorder=recorder)
+
+    return eagerly
+
+
+def is_compiling() -> bool:
+    """Whether operators are being recorded on this thread."""
+    return local.mode.recorder is not None
