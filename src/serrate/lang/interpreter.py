@@ -28,7 +28,7 @@ def _exact_fma(a: float, b: float, c: float) -> float:
     return float(exact) if exact else rounded_twice
 
 
-def _rounded(type: Type, value: Any) -> Any:
+def _rounded(type: Any, value: Any) -> Any:
     return np.asarray(value).astype(type.numpy)
 
 
