@@ -25,6 +25,7 @@ class Primitive(Operator):
     # As a slot, `__call__` can be this operator's own function, with no frame in between.
     __slots__ = ("__call__",)
     __call__: Callable[..., Any]
+    inplace: Callable[..., Any]
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -152,7 +152,7 @@ def set_(
     With no source, become empty.
     """
     source = self.new_empty(0) if source is None else source
-    if not isinstance(source, Tensor | _Memory):
+    if not isinstance(source, Tensor | TypedStorage | UntypedStorage):
         raise TypeError(
             f"set_: the source is a {type(source).__name__}; pass a tensor or a storage"
         )

@@ -214,7 +214,8 @@ def index_add(
     check_source("index_add", input, dim, index, source)
     if type(alpha) is not int or alpha != 1:
         dtypes.check_fits("index_add", alpha, input._dtype)
-        alpha = (bool, int, float, complex)[input._dtype._category](alpha)
+        kind: Any = (bool, int, float, complex)[input._dtype._category]
+        alpha = kind(alpha)
     return assign, input, dim, (index,), source, alpha, "index_add"
 
 
