@@ -97,8 +97,8 @@ def _mm_kernel(form: Form, width: int) -> Kernel:
                         width, lambda i, k: values[i, k], matrices[segment], store, *spans, coming
                     )
                 elif end > low:
-                    spans = (low, end - low), _block(block, columns), (0, depth, layer)
-                    multiply_block(form, values, matrices[segment], store, *spans)
+                    block_spans = (low, end - low), _block(block, columns), (0, depth, layer)
+                    multiply_block(form, values, matrices[segment], store, *block_spans)
                 if block == 0:
                     fill_lines(out, end, high, columns, 0)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from serrate import lang
+from serrate.core import dtypes
 from serrate.core.operator import Api
 from serrate.core.registry import structured
 from serrate.core.tensor import Spec, Tensor
@@ -220,7 +221,7 @@ def _long_kernel(form: _Pass) -> Kernel:
 def _sweep(
     out: Any, x: Any, y: Any, offsets: Any, log: bool, caller: str, max_length: int | None
 ) -> None:
-    arrays = [each if each is None else as_matrix(each) for each in (out, x, y)]
+    arrays: list[Any] = [each if each is None else as_matrix(each) for each in (out, x, y)]
     width = arrays[0].shape[1]
     known = width if 0 < width < _SPECIALISED else None
     form = _Pass(log, y is not None, compute_type(out.dtype), known, width == 1)
@@ -286,7 +287,7 @@ def _second_order(
     """Two functions: one zeroes what takes no part, and one gives each value its segment's sum."""
     total, count = len(grad), len(offsets) - 1
     length = total if max_length is None else min(max_length, total)
-    ones = grad.new_ones((), dtype=bool).expand(count, length)
+    ones = grad.new_ones((), dtype=dtypes.boolean).expand(count, length)
     inside = unpad_segments(ones, [offsets], total, caller).view(total, *[1] * (grad.ndim - 1))
 
     def masked(values: Tensor) -> Tensor:
