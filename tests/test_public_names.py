@@ -18,7 +18,7 @@ MODULES = [
         f"serrate.{name}"
         for name in ("autograd", "cuda", "fft", "lang", "nested", "optim", "random")
     ),
-    *(f"serrate.{name}" for name in ("accelerator", "backends", "sparse", "testing")),
+    *(f"serrate.{name}" for name in ("accelerator", "backends", "mps", "sparse", "testing", "xpu")),
     *(f"serrate.backends.{name}" for name in ("cuda", "cudnn", "mkldnn", "mps")),
     *(f"serrate.nn{name}" for name in ("", ".attention", ".functional", ".init", ".utils")),
     *(f"serrate.{name}" for name in ("rec", "rec.quant", "tables")),

@@ -10,7 +10,7 @@ import serrate.backends.cudnn as cudnn
 
 
 def test_no_accelerator_is_claimed():
-    for module in (torch.cuda, torch.accelerator, torch.backends.mps, cudnn):
+    for module in (torch.cuda, torch.accelerator, torch.backends.mps, torch.mps, torch.xpu, cudnn):
         assert not module.is_available()
     assert torch.accelerator.current_accelerator() is torch.version.cuda is cudnn.version() is None
     torch.cuda.set_rng_state_all(torch.cuda.get_rng_state_all())

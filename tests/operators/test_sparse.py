@@ -59,6 +59,7 @@ def test_products_sums_and_transposes_count_repeated_places():
         lambda x: x @ other,
         lambda x: other @ x,
         lambda x: x @ other[:, 0],
+        lambda x: serrate.nn.functional.linear(x, other.t(), other[0]),
         lambda x: x.t() * 2,
         lambda x: x.sum(),
         lambda x: x.sum(1),

@@ -77,6 +77,11 @@ def test_integer_sequences_drop_their_bounds_fractions():
         torch.arange(0, 1, 0.25, dtype=torch.int64)
 
 
+def test_complex_powers():
+    found = torch.logspace(0, 1j, 2)
+    torch.testing.assert_close(found, torch.tensor([1, 10**1j]))
+
+
 def test_views_share_a_storage():
     x = torch.tensor([1, 2, 3], dtype=torch.int16)
     memory = x[1:].untyped_storage()

@@ -467,10 +467,12 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`base` to each of the powers that `linspace` gives."""
+    dtype = dtype or dtypes.of_number(1.0 * _number(start) * _number(end))
     spec = blank("logspace", steps, dtype, device, layout, pin_memory)
     if spec.dtype in dtypes.INTEGERS:
         start, end = int(start), int(end)
-    powers = linspace(start, end, steps, dtype=dtypes.float64, device=device)
+    wide = dtypes.complex128 if spec.dtype.is_complex else dtypes.float64
+    powers = linspace(start, end, steps, dtype=wide, device=device)
     return (float(base) ** powers).to(spec.dtype).requires_grad_(requires_grad)
 
 

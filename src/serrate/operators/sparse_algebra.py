@@ -105,6 +105,13 @@ def sparse_mask(input: Tensor, mask: Tensor) -> Tensor:
     return pattern._with(rows[pattern._rows()])
 
 
+def _linear(op: Operator, args: tuple[Any, ...], inplace: bool) -> Tensor:
+    input, weight, bias = args
+    product = mm(input, weight.t())
+    return product if bias is None else product + bias
+
+
+RULES["linear"] = _linear
 RULES["transpose"] = _transpose
 RULES["sum"] = _sum
 RULES["mm"] = lambda op, args, inplace: mm(*args)
