@@ -11,7 +11,8 @@ def kernels(function, *args, **options):
     """It also holds the results, and what becomes of the arguments, to eager mode's."""
     compiled = torch.compile(function, mode="max-autotune", options=options)
     ours, theirs = ([each.clone() for each in args] for _ in range(2))
-    assert_close([compiled(*ours), ours], [function(*theirs), theirs])
+    assert_close(compiled(*ours), function(*theirs))
+    assert all(map(torch.allclose, ours, theirs))
     return torch.compiler.explain(compiled)(*[each.clone() for each in args]).kernels
 
 

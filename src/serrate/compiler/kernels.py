@@ -62,7 +62,8 @@ def _schedule(program: Program) -> tuple[tuple[_Sweep, ...], tuple[int, ...]]:
                 wanted += nodes[n].operands
         done.update(needed)
         kept.update(fetched)
-        return sorted(needed), sorted(fetched)
+        # Loads come before any store, so that a result may take the place of an input.
+        return sorted(needed, key=lambda n: (nodes[n].kind != "load", n)), sorted(fetched)
 
     sweeps = []
     for reduce in [n for n, node in enumerate(nodes) if node.kind == "reduce"] + [None]:
@@ -79,8 +80,10 @@ def _schedule(program: Program) -> tuple[tuple[_Sweep, ...], tuple[int, ...]]:
 
 @lru_cache(maxsize=512)
 def fused_kernel(program: Program) -> Kernel:
-    """It takes the width of a piece and then the program's arguments, of which the first is an
-    array. All arrays have one shape, of three or more dimensions, with zero strides to broadcast."""
+    """It takes the width of a piece, and then the program's arguments, arrays first.
+
+    All arrays have one shape, of three or more dimensions, with zero strides to broadcast.
+    """
     nodes, (sweeps, kept) = program.nodes, _schedule(program)
     cost = sum(node.cost for node in nodes)
     # A value is stored when it is first computed.

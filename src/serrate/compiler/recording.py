@@ -145,7 +145,7 @@ class Recorder:
             tensor._storage.pending.written = True
         self._written.update([each.slot for each in writes])
         origin = None if op.elementwise and op.fill else user_line()
-        self.trace.steps.append(Step(op, recorded, reads, results, writes, fresh, origin))
+        self.trace.steps.append(Step(op, tuple(recorded), reads, results, writes, fresh, origin))
 
     def _view(self, tensor: Tensor) -> View:
         storage, trace = tensor._storage, self.trace
