@@ -17,11 +17,11 @@ from serrate.lang.maths.floats import to_bits
 from serrate.lang.primitives import vouched
 from serrate.operators.embedding.sorting import sort_ranges
 
-_TINY, _RUN = 7, 64
-_LONG = 1 << 13
+_TINY, _LONG = 7, 1 << 13
+_RUN_BITS = 1024  # Of the keys in a run, which then fill a few vectors.
 _PIECE = 4096
-# A shortlist cuts a row into this many blocks for each element that is wanted.
-_BLOCKS_PER_WANTED = 4
+# A shortlist cuts a row into this many blocks for each element that is wanted, and more if long.
+_BLOCKS_PER_WANTED, _ENOUGH_BLOCKS, _LEAST_BLOCK = 4, 64, 16
 
 
 def rank_rows(values: np.ndarray, indices: np.ndarray, x: np.ndarray, descending: bool) -> None:
@@ -29,7 +29,7 @@ def rank_rows(values: np.ndarray, indices: np.ndarray, x: np.ndarray, descending
     length, count = x.shape[1], values.shape[1]
     if length <= _TINY:
         _rank_tiny(values, indices, x, descending)
-    elif length >= _LONG and not _repays_shortlist(length, count):
+    elif length >= _LONG and length < 8 * count:
         _radix_sort(values, indices, x, descending)
     else:
         _select(values, indices, x, descending)
@@ -45,27 +45,30 @@ def _key(value: Any, descending: Any) -> Any:
     return ~key if descending else key
 
 
-def _precedes(key: Any, other: Any, is_earlier: Any) -> Any:
-    return (key < other) | ((key == other) & is_earlier)
-
-
-def _repays_shortlist(length: Any, count: Any) -> Any:
-    return length > max(_RUN, 2 * _BLOCKS_PER_WANTED * count)
+def _run_length(keys: Any) -> int:
+    return _RUN_BITS // keys.dtype.bits
 
 
 @trusted_kernel
 def _rank_tiny(values: Any, indices: Any, x: Any, descending: bool) -> None:
     """Counts without vectors, which a row this short would leave nearly empty."""
     rows, length = x.shape
-    for piece in parallel((rows + _RUN - 1) // _RUN, work=rows * length * length):
-        keys = scratch(type_of(_key(x[0, 0], descending)), _TINY)
-        for i in range(piece * _RUN, min(rows, (piece + 1) * _RUN)):
-            for j in range(_TINY):
-                keys[j] = _key(x[i, j], descending) if j < length else keys.dtype.limits[1]
-            for j in range(length):
-                rank = sum([_precedes(keys[n], keys[j], n < j) for n in unrolled(_TINY)])
-                if rank < values.shape[1]:
-                    values[i, vouched(rank)], indices[i, vouched(rank)] = x[i, j], j
+    height = _PIECE // _TINY
+    for piece in parallel((rows + height - 1) // height, work=rows * length * length):
+        key_type = type_of(_key(x[0, 0], descending))
+        order = scratch(int64, _TINY)
+        for i in range(piece * height, min(rows, (piece + 1) * height)):
+            keys = [
+                _key(x[i, j], descending) if j < length else key_type.limits[1]
+                for j in unrolled(_TINY)
+            ]
+            for j in unrolled(_TINY):
+                if j < length:
+                    ahead = [keys[n] <= keys[j] for n in unrolled(j)]
+                    ahead += [keys[n] < keys[j] for n in unrolled(j + 1, _TINY)]
+                    order[vouched(sum(ahead))] = j
+            for rank in range(values.shape[1]):
+                values[i, rank], indices[i, rank] = x[i, vouched(order[rank])], order[rank]
 
 
 @trusted_kernel
@@ -80,7 +83,7 @@ def _select(values: Any, indices: Any, x: Any, descending: bool) -> None:
             for j in row(length):
                 keys[j] = _key(x[i, j], descending)
             left, is_whole = length, True
-            while _repays_shortlist(left, count):
+            while left > max(_run_length(keys), 2 * count):
                 left = _shortlist(keys, places, left, is_whole, count, spare_keys[0])
                 is_whole = False
             side = _sort(spare_keys, spare_places, keys, left)
@@ -92,18 +95,20 @@ def _select(values: Any, indices: Any, x: Any, descending: bool) -> None:
 
 def _sort(keys: Any, places: Any, given: Any, length: Any) -> Any:
     """Sort the given keys into one of the two rows of `keys` and `places`, and return which."""
-    for start in range(0, length, _RUN):
-        stop = min(length, start + _RUN)
+    width = _run_length(given)
+    for start in range(0, length, width):
+        stop = min(length, start + width)
         for j in row(start, stop):
             key = given[j]
             rank, turn = type_of(key)(0), type_of(key)(j - start)
             for other in range(start, stop):
-                rank += _precedes(given[other], key, type_of(key)(other - start) < turn)
+                is_earlier = type_of(key)(other - start) < turn
+                rank += (given[other] < key) | ((given[other] == key) & is_earlier)
             places[1, j] = start + rank
         for j in range(start, stop):
             place = vouched(places[1, j])
             keys[0, place], places[0, place] = given[j], j
-    side, width = 0, _RUN
+    side = 0
     while width < length:
         for start in range(0, length, 2 * width):
             middle, stop = min(length, start + width), min(length, start + 2 * width)
@@ -143,35 +148,44 @@ def _shortlist(keys: Any, places: Any, length: Any, is_whole: Any, count: Any, m
     If `count` blocks have a key within some bound, then no key beyond the bound is wanted.
     Returns how many are left. `is_whole` says that `places` is yet to be filled.
     """
-    size = length // max(_BLOCKS_PER_WANTED * count, min(_RUN, length // _RUN))
+    size = length // max(_BLOCKS_PER_WANTED * count, _ENOUGH_BLOCKS)
+    is_cut = size >= (2 if length >= _LONG else _LEAST_BLOCK)
+    if is_cut:
+        for block in range((length + size - 1) // size):
+            lowest = keys[block * size]
+            for j in row(block * size, min(length, (block + 1) * size)):
+                lowest = min(lowest, keys[j])
+            minima[block] = lowest
+    else:  # Each key stands for itself, and all are then looked through as one block.
+        for j in row(length):
+            minima[j] = keys[j]
+        size = length
     blocks = (length + size - 1) // size
-    for block in range(blocks):
-        lowest = keys[block * size]
-        for j in row(block * size, min(length, (block + 1) * size)):
-            lowest = min(lowest, keys[j])
-        minima[block] = lowest
-    bound = _nth_least(minima, blocks, count)
+    bound = _nth_least(minima, blocks if is_cut else length, count)
     left, ties = 0, 0
     for block in range(blocks):
-        if minima[block] < bound or (minima[block] == bound and ties < count):
+        if not is_cut or minima[block] < bound or (minima[block] == bound and ties < count):
             for j in range(block * size, min(length, (block + 1) * size)):
                 key = keys[j]
-                if key <= bound and (key < bound or ties < count):
-                    keys[vouched(left)], places[vouched(left)] = key, j if is_whole else places[j]
-                    left, ties = left + 1, ties + (key == bound)
+                keys[vouched(left)], places[vouched(left)] = key, j if is_whole else places[j]
+                left += (key < bound) | ((key == bound) & (ties < count))
+                ties += key == bound
     return left
 
 
 def _nth_least(keys: Any, length: Any, n: Any) -> Any:
-    """By bisection on the value, where each step is a vectorised count."""
+    """A bound with `n` keys within it, and more only by ties. Found by bisection on the value."""
     low = high = keys[0]
     for j in row(length):
         low = min(low, keys[j])
         high = max(high, keys[j])
     while low < high:
         middle, within = (low >> 1) + (high >> 1) + (low & high & 1), 0
-        for j in row(length):
-            within += keys[j] <= middle
+        for start in range(0, length, _PIECE):
+            part = keys.dtype(0)  # As wide as the keys, so that it takes no more vectors.
+            for j in row(start, min(length, start + _PIECE)):
+                part += keys[j] <= middle
+            within += part
         low = middle if within == n else middle + 1 if within < n else low
         high = high if within < n else middle
     return low
