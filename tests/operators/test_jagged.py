@@ -178,3 +178,18 @@ def test_a_run_outside_the_values_is_refused(start):
     starts, offsets = serrate.tensor([0, start]), serrate.tensor([0, 1, 3])
     with pytest.raises(RuntimeError, match=f"^test: the run at position 1 starts at {start} "):
         copy_runs(serrate.ones(3), starts, offsets, 3, "test")
+
+
+def test_bfloat16_pairs_round_as_single_values_do():
+    every = np.arange(-1, 1 << 16).astype(np.int16)[1:]  # No pair is aligned.
+    values, others = (
+        serrate.from_numpy(each).view(serrate.bfloat16).view(-1, 4)
+        for each in (every, np.random.default_rng(0).permutation(every))
+    )
+    offsets = [serrate.tensor([0, len(values)])]
+    for dense in (others, values * 0.7, -values):
+        for found, expected in [
+            (fbgemm.jagged_dense_elementwise_add(values, offsets, dense[None])[0], values + dense),
+            (fbgemm.jagged_dense_elementwise_mul(values, offsets, dense[None])[0], values * dense),
+        ]:
+            np.testing.assert_array_equal(values_of(found), values_of(expected))

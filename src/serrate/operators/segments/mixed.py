@@ -3,11 +3,16 @@
 The operators take `offsets` and `segments` as those of `padding.py` do.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from serrate.core.operator import Api
 from serrate.core.registry import structured
 from serrate.core.tensor import Spec, Tensor
+from serrate.lang import float32, reinterpret, uint32
 from serrate.operators.segments.padding import (
     pad_into,
     padded_gradient,
@@ -16,6 +21,48 @@ from serrate.operators.segments.padding import (
     value_shape,
 )
 from serrate.operators.segments.walking import check_values
+
+Formula = Callable[..., Any]
+_HIGH_HALF = 0xFFFF0000
+
+
+def _apply(
+    walk: Any,
+    formula: Formula,
+    out: Any,
+    values: Any,
+    offsets: Any,
+    segments: Any,
+    caller: str,
+    *padded: Any,
+) -> None:
+    arrays = [out, values, *padded]
+    is_bfloat16 = out.itemsize == 2 and out.dtype.kind == "V"
+    if (
+        is_bfloat16
+        and values.ndim > 1
+        and values.shape[-1] % 2 == 0
+        and all(each.strides[-1] == 2 for each in arrays)
+    ):
+        arrays, formula = [each.view(np.uint32) for each in arrays], _in_pairs(formula)
+    walk(*arrays[:2], offsets, segments, formula, caller, *arrays[2:])
+
+
+@cache
+def _in_pairs(formula: Formula) -> Formula:
+    """The same on words that each hold two bfloat16, which widen and round with no shuffles."""
+
+    def rounded(halves: Any) -> Any:
+        # A NaN here is an operand's or the default one. Its low half is zero, so it survives.
+        bits = reinterpret(formula(*[reinterpret(each, float32) for each in halves]), uint32)
+        return bits + 0x7FFF + (bits >> 16 & 1)
+
+    def on_words(*words: Any) -> Any:
+        low = rounded([word << 16 for word in words])
+        high = rounded([word & _HIGH_HALF for word in words])
+        return high & _HIGH_HALF | low >> 16
+
+    return on_words
 
 
 def _check(
@@ -43,7 +90,7 @@ def add_to_padded(
 
 @add_to_padded.implementation
 def _(out: Any, values: Any, offsets: Any, segments: Any, dense: Any, caller: str) -> None:
-    pad_into(out, values, offsets, segments, 0, caller, dense)
+    _apply(pad_into, _sum, out, values, offsets, segments, caller, dense)
 
 
 add_to_padded.derivative(values=unpadded_gradient, dense=lambda grad: grad)
@@ -74,7 +121,7 @@ def _(
     out: Any, values: Any, offsets: Any, segments: Any, dense: Any, other: Any, caller: str
 ) -> None:
     denses = [dense] if other is None else [dense, other]
-    unpad_into(out, values, offsets, segments, _sum, caller, *denses)
+    _apply(unpad_into, _sum, out, values, offsets, segments, caller, *denses)
 
 
 add_padded.derivative(values=lambda grad: grad, dense=padded_gradient, other=padded_gradient)
@@ -95,7 +142,7 @@ def _product(value: Any, entry: Any) -> Any:
 
 @multiply_padded.implementation
 def _(out: Any, values: Any, offsets: Any, segments: Any, dense: Any, caller: str) -> None:
-    unpad_into(out, values, offsets, segments, _product, caller, dense)
+    _apply(unpad_into, _product, out, values, offsets, segments, caller, dense)
 
 
 multiply_padded.derivative(

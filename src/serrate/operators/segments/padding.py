@@ -140,7 +140,13 @@ def _(
 ) -> None:
     for part, source, fill in real_parts(out, values, _filler(padding, out.dtype)):
         bits = as_bits(fill).item()
-        pad_into(as_bits(part), as_bits(source), offsets, segments, bits, caller)
+        pad_into(
+            as_bits(part), as_bits(source), offsets, segments, _unchanged, caller, padding=bits
+        )
+
+
+def _unchanged(value: Any) -> Any:
+    return value
 
 
 def _filler(padding: Any, dtype: np.dtype) -> np.ndarray:
@@ -151,15 +157,23 @@ def _filler(padding: Any, dtype: np.dtype) -> np.ndarray:
 
 
 def pad_into(
-    out: Any, values: Any, offsets: Any, segments: Any, padding: int, caller: str, *addends: Any
+    out: Any,
+    values: Any,
+    offsets: Any,
+    segments: Any,
+    formula: Any,
+    caller: str,
+    *padded: Any,
+    padding: int = 0,
 ) -> None:
-    """The padded values, plus any dense arrays."""
-    denses = [_as_slots(each, segments) for each in (out, *addends)]
+    """Each element is `formula(value, *entries)`, with its value or `padding`, and its entry in
+    each padded array."""
+    denses = [_as_slots(each, segments) for each in (out, *padded)]
     segments = segments if segments is None else segments.reshape(-1)
     _, length, width = denses[0].shape
     sizes = len(values), length, width, piece_size(width)
     arrays = merged(width, as_matrix(values), *denses)
-    launch(caller, _pad_slots, offsets, segments, padding, *sizes, *arrays)
+    launch(caller, _pad_kernel(formula), offsets, segments, padding, *sizes, *arrays)
 
 
 def _as_slots(dense: np.ndarray, segments: np.ndarray | None) -> np.ndarray:
@@ -170,41 +184,43 @@ def _as_slots(dense: np.ndarray, segments: np.ndarray | None) -> np.ndarray:
     return dense.reshape(prod(shape[:levels]), shape[levels], prod(shape[levels + 1 :]))
 
 
-@trusted_kernel
-def _pad_slots(
-    offsets: Any,
-    segments: Any,
-    padding: int,
-    total: int,
-    length: int,
-    width: int,
-    size: int,
-    values: Any,
-    out: Any,
-    *addends: Any,
-) -> None:
-    def store(slot: Any, low: Any, high: Any, read: Any) -> None:
-        def one(at: Any) -> None:
-            value = read(at)
-            for addend in addends:
-                value += addend[slot][*at(low)]
-            out[slot][*at(low)] = value
+@cache
+def _pad_kernel(formula: Callable[..., Any]) -> Kernel:
+    @trusted_kernel
+    def pad(
+        offsets: Any,
+        segments: Any,
+        padding: int,
+        total: int,
+        length: int,
+        width: int,
+        size: int,
+        values: Any,
+        out: Any,
+        *denses: Any,
+    ) -> None:
+        def store(slot: Any, low: Any, high: Any, read: Any) -> None:
+            def one(at: Any) -> None:
+                entries = [dense[slot][*at(low)] for dense in denses]
+                out[slot][*at(low)] = formula(read(at), *entries)
 
-        each_element(values, high - low, width, one)
+            each_element(values, high - low, width, one)
 
-    def do_slot(slot: Any, low: Any, high: Any) -> None:
-        segment = slot if segments is None else segments[slot]
-        start, stop = bounds(offsets, segment, total) if segment >= 0 else (int64(0), int64(0))
-        filled = max(min(stop - start, high), low)
-        store(slot, low, filled, lambda at: values[*at(start + low)])
-        store(slot, filled, high, lambda at: out.dtype.compute(padding))
+        def do_slot(slot: Any, low: Any, high: Any) -> None:
+            segment = slot if segments is None else segments[slot]
+            start, stop = bounds(offsets, segment, total) if segment >= 0 else (int64(0), int64(0))
+            filled = max(min(stop - start, high), low)
+            store(slot, low, filled, lambda at: values[*at(start + low)])
+            store(slot, filled, high, lambda at: out.dtype.compute(padding))
 
-    check_offsets(offsets, total)
-    lines = len(out) * length * (width > 0)
-    for piece in parallel((lines + size - 1) // size, work=lines * width + 8 * len(out)):
-        begin, end = piece * size, min((piece + 1) * size, lines)
-        for slot in range(begin // length, (end - 1) // length + 1):
-            do_slot(slot, max(begin - slot * length, 0), min(end - slot * length, length))
+        check_offsets(offsets, total)
+        lines = len(out) * length * (width > 0)
+        for piece in parallel((lines + size - 1) // size, work=lines * width + 8 * len(out)):
+            begin, end = piece * size, min((piece + 1) * size, lines)
+            for slot in range(begin // length, (end - 1) // length + 1):
+                do_slot(slot, max(begin - slot * length, 0), min(end - slot * length, length))
+
+    return pad
 
 
 @structured(api=Api.INTERNAL, out=False, takes_complex=True)
