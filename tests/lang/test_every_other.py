@@ -20,7 +20,7 @@ def every_other(out, source, first):
     [*((each, np.float32) for each in MACHINES), ("host", ml_dtypes.bfloat16), ("host", np.int64)],
 )
 def test_reads_the_right_elements_and_no_further(machine, dtype):
-    for count in (3, 16, 64, 77):
+    for count in (3, 6, 16, 64, 77):
         source = fenced((np.arange(4 * count + 4) % 251).astype(dtype).reshape(2, -1))
         out = np.zeros(count + 1, dtype)
         run(machine, every_other, out, source, 3)

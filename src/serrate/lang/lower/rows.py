@@ -274,9 +274,7 @@ class RowLowering(ScalarLowering):
         skips = load.indices[-1] in self.doubled and array.type.inner == "unit"
         skips = skips and not any(each.varying for each in load.indices[:-1])
         stored = [
-            self.every_other(load, part)
-            if skips and part.mask is None
-            else self.load_part(array, part, address)
+            self.every_other(load, part) if skips else self.load_part(array, part, address)
             for part, address in zip(self.parts, self.addresses(load), strict=True)
         ]
         self.values[load.result] = [
@@ -289,11 +287,16 @@ class RowLowering(ScalarLowering):
         out, array, lanes = self.out, load.array, self.lanes
         outer, first = map(self.scalar, load.indices[:-1]), self.doubled[load.indices[-1]]
         start, size = self.address(array, [*outer, first]), array.type.element.itemsize
-        low, high = (
-            self.load_at(array, out.offset(start, literal((2 * part.offset + step) * size)), lanes)
-            for step in (0, lanes - 1)
-        )
-        return out.mix(low, high, [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)])
+        wanted, halves = [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)], []
+        for half in (0, 1):
+            mask = part.mask
+            if mask is not None:
+                places = range(half * lanes, (half + 1) * lanes)
+                chosen = [wanted.index(at) if at in wanted else lanes for at in places]
+                mask = out.mix(mask, literal(False, "i1", lanes), chosen)
+            address = out.offset(start, literal((2 * part.offset + half * (lanes - 1)) * size))
+            halves.append(self.load_part(array, Part(0, mask), address))
+        return out.mix(halves[0], halves[1], wanted)
 
     def lower_unpack(self, load: ir.Unpack) -> None:
         if not load.result.varying:
