@@ -33,6 +33,11 @@ def test_layers(torch, name, arguments, inputs):
     assert list(ours.state_dict()) == list(theirs.state_dict())
     if "Conv" in name:
         ours.load_state_dict({k: serrate.from_dlpack(v) for k, v in theirs.state_dict().items()})
+    if name == "CrossMapLRN2d":  # PyTorch's gradient of this one fails its own gradcheck.
+        args, _ = inputs.tensors(torch, "float64")
+        damped = torch.nn.LocalResponseNorm(theirs.size, theirs.alpha, theirs.beta, theirs.k)
+        assert_close(damped(*args), theirs(*args))
+        theirs = damped
     for training in (True, True, False):
         found = outcome(serrate, ours.train(training), inputs)
         assert_close(found, outcome(torch, theirs.train(training), inputs))

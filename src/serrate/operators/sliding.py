@@ -1,8 +1,9 @@
 """Sliding windows, which convolution and pooling share: their arguments and where they fit."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
-from typing import Any, NamedTuple
+from functools import lru_cache, reduce
+from math import prod
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from serrate.core.operator import F
 Sizes = int | Sequence[int]  # One for all the dimensions, or one for each.
 
 _LIMIT = 1 << 31
+_PLANS, _LARGEST_PLAN = 128, 1 << 16
 
 
 class Window(NamedTuple):
@@ -33,6 +35,8 @@ class Window(NamedTuple):
 def per_dimension(name: str, what: str, given: Any, rank: int) -> Shape:
     if type(given) is int:
         return (given,) * rank
+    if type(given) is tuple and len(given) == rank and set(map(type, given)) == {int}:
+        return given
     found = geometry.as_integers(name, f"`{what}`", given)
     if len(found) not in (1, rank):
         raise RuntimeError(f"{name}: `{what}` is {list(found)}; pass one integer, or {rank}")
@@ -107,6 +111,17 @@ def is_batched(name: str, shape: Shape, rank: int) -> bool:
             f"pass {rank + 2} dimensions, or {rank + 1} without a batch"
         )
     return len(shape) == rank + 2
+
+
+def remembered(plan: F) -> F:
+    """Cache `plan(settings, sizes, other_sizes, ...)`, unless its tables would hold much memory."""
+    cached = lru_cache(_PLANS)(plan)
+
+    def find(settings: Any, sizes: Shape, other_sizes: Shape, *rest: Any) -> Any:
+        is_small = prod(sizes) <= _LARGEST_PLAN and prod(other_sizes) <= _LARGEST_PLAN
+        return (cached if is_small else plan)(settings, sizes, other_sizes, *rest)
+
+    return cast(F, find)
 
 
 def grid(axes: Iterable[Any], steps: Iterable[int]) -> np.ndarray:

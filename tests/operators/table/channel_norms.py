@@ -107,6 +107,7 @@ ROWS = [
         [Call(X, CHANNELS, CHANNELS, 2, 2, 3, 1, 1e-3)],
         native_group_norm,
         DOUBLE,
+        unlike_peer="PyTorch's gradients of one statistic alone fail its own gradcheck",
     ),
     Row(
         "native_layer_norm",

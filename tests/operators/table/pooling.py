@@ -71,8 +71,8 @@ def rows_of(rank):
     yield functional("max_unpool{}d", rank, [unpooled], max_unpool)
     if rank > 1:
         samples = Exactly([[[0.1, 0.9, 0.5][:rank]]], grad=False)
-        wide = Values(1, 1, *(6, 6, 1)[:rank])
-        call = Call(wide, 1, (4, 4, 1)[:rank], return_indices=True, _random_samples=samples)
+        wide = Values(1, 1, *(6, 5, 2)[:rank])
+        call = Call(wide, 1, (4, 3, 1)[:rank], return_indices=True, _random_samples=samples)
         yield functional("fractional_max_pool{}d", rank, [call], fractional)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from serrate.core.tensor import Tensor
 from serrate.nn import functional, init
 from serrate.nn.layers.dropouts import Dropout  # noqa: F401  # Pickles look for it here.
-from serrate.nn.layers.layer import Layer
+from serrate.nn.layers.layer import Affine, Layer
 
 __all__ = ["Flatten", "Identity", "LayerNorm", "Linear", "Unflatten"]
 
@@ -57,9 +57,12 @@ class WeightedSum(Layer):
         self._reserve("bias", shape[:1], device, dtype, wanted=bias)
         self.reset_parameters()
 
+    def _count_inputs(self) -> int:
+        return self.weight.shape[1]
+
     def reset_parameters(self) -> None:
         """Draw the weight and the bias uniformly, within `1 / sqrt(inputs)` of zero."""
-        inputs = self.weight.shape[1]
+        inputs = self._count_inputs()
         reach = inputs**-0.5 if inputs else 0.0
         for parameter in (self.weight, self.bias):
             if parameter is not None:
@@ -86,7 +89,7 @@ class Linear(WeightedSum):
         return functional.linear(input, self.weight, self.bias)
 
 
-class LayerNorm(Layer):
+class LayerNorm(Affine):
     """Brings the last dimensions to zero mean and unit variance, then scales and shifts them."""
 
     _shown = ("eps", "elementwise_affine", "bias")
@@ -103,15 +106,7 @@ class LayerNorm(Layer):
         given = normalized_shape
         shape = tuple(given) if isinstance(given, Sequence) else (given,)
         super().__init__(normalized_shape=shape, eps=eps, elementwise_affine=elementwise_affine)
-        self._reserve("weight", shape, device, dtype, wanted=elementwise_affine)
-        self._reserve("bias", shape, device, dtype, wanted=elementwise_affine and bias)
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        """Make the scale one and the shift zero."""
-        for parameter, value in ((self.weight, 1), (self.bias, 0)):
-            if parameter is not None:
-                init.constant_(parameter, value)
+        self._add_affine(shape, device, dtype, elementwise_affine, bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)

@@ -5,7 +5,8 @@ from math import prod
 from typing import Any, ClassVar
 
 from serrate.core.tensor import Tensor
-from serrate.nn import functional, init
+from serrate.nn import functional
+from serrate.nn.layers.basic import WeightedSum
 from serrate.nn.layers.layer import Layer
 from serrate.operators.convolution.functions import padded_by_name
 from serrate.operators.sliding import Sizes, Window, least_sizes, window_of
@@ -29,7 +30,7 @@ def repeated(given: Any, rank: int) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, Iterable) else (given,) * rank
 
 
-class _ConvNd(Layer):
+class _ConvNd(WeightedSum):
     _rank: ClassVar[int]
     _function: ClassVar[Callable[..., Tensor]]
 
@@ -64,14 +65,8 @@ class _ConvNd(Layer):
         window = window_of(name, self._rank, self.kernel_size, self.stride, padding, self.dilation)
         return padded_by_name(name, window, self.padding) if by_name else window
 
-    def reset_parameters(self) -> None:
-        """Draw uniformly, within `1 / sqrt(n)` of zero for a weight whose rows have `n`
-        elements."""
-        inputs = prod(self.weight.shape[1:])
-        reach = inputs**-0.5 if inputs else 0.0
-        for parameter in (self.weight, self.bias):
-            if parameter is not None:
-                init.uniform_(parameter, -reach, reach)
+    def _count_inputs(self) -> int:
+        return prod(self.weight.shape[1:])
 
     def extra_repr(self) -> str:
         zeros, ones = (0,) * self._rank, (1,) * self._rank

@@ -3,6 +3,7 @@
 from typing import Any
 
 from serrate._functions import empty
+from serrate.nn import init
 from serrate.nn.base.module import Module
 from serrate.nn.parameter import Parameter
 
@@ -33,3 +34,18 @@ class Layer(Module):
         """Add a parameter for `reset_parameters` to fill, or None if it is not wanted."""
         parameter = Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None
         self.register_parameter(name, parameter)
+
+
+class Affine(Layer):
+    """A norm that ends with an optional scale and shift."""
+
+    def _add_affine(self, shape: Any, device: Any, dtype: Any, weight: bool, bias: bool) -> None:
+        self._reserve("weight", shape, device, dtype, wanted=weight)
+        self._reserve("bias", shape, device, dtype, wanted=weight and bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Make the scale one and the shift zero."""
+        for parameter, value in ((self.weight, 1), (self.bias, 0)):
+            if parameter is not None:
+                init.constant_(parameter, value)

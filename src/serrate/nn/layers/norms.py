@@ -11,7 +11,7 @@ from serrate.core.tensor import Tensor
 from serrate.nn import functional, init
 from serrate.nn.base.module import Module
 from serrate.nn.layers.convolution import repeated
-from serrate.nn.layers.layer import Layer
+from serrate.nn.layers.layer import Affine, Layer
 
 __all__ = [
     "BatchNorm1d",
@@ -41,20 +41,7 @@ class _Norm(Layer):
         )
 
 
-class _Affine(_Norm):
-    def _add_affine(self, shape: Any, device: Any, dtype: Any, weight: bool, bias: bool) -> None:
-        self._reserve("weight", shape, device, dtype, wanted=weight)
-        self._reserve("bias", shape, device, dtype, wanted=weight and bias)
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        """Make the scale one and the shift zero."""
-        for parameter, value in ((self.weight, 1), (self.bias, 0)):
-            if parameter is not None:
-                init.constant_(parameter, value)
-
-
-class _NormBase(_Affine):
+class _NormBase(_Norm, Affine):
     """A norm that can keep running statistics."""
 
     _version = 2  # The first had no count of batches.
@@ -252,7 +239,7 @@ class InstanceNorm3d(_InstanceNorm):
     _ranks = (4, 5)
 
 
-class GroupNorm(_Affine):
+class GroupNorm(_Norm, Affine):
     """Normalises each group of a sample's channels, then scales and shifts each channel."""
 
     _leading, _shown = ("num_groups", "num_channels"), ("eps", "affine", "bias")

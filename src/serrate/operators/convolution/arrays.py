@@ -14,9 +14,11 @@ from serrate.lang.types import Type
 from serrate.operators.convolution import direct, tiled
 from serrate.operators.convolution.planning import Frame, Sweep, phases_of, sweep_of
 from serrate.operators.elementwise import copy_into
+from serrate.operators.gemm.tiles import ceil_div
 from serrate.operators.reductions.folding import contiguous, temporary
 from serrate.operators.sliding import Window
 
+_FILTERS = 256  # Those whose taps are chosen together.
 _FEW_COLUMNS = 4  # Up to so many channels in a group, lanes are better used along the image.
 # A weight's gradient is summed in parts, to have pieces for the threads, if it is small and deep.
 _PART_DEPTH, _PARTS_SIZE, _MOST_PARTS = 2048, 1 << 17, 32
@@ -87,6 +89,15 @@ def convolve(
     _slide(out, _framed(input, sweep.frame), other, bias, sweep)
 
 
+@trusted_kernel
+def _choose_taps(out: Any, filters: Any, taps: Flat) -> None:
+    for piece in parallel(ceil_div(len(out), _FILTERS)):
+        for k in range(len(taps)):
+            tap = vouched(taps[k])
+            for i in range(piece * _FILTERS, min(len(out), (piece + 1) * _FILTERS)):
+                out[i, k] = filters[i, tap]
+
+
 def convolve_transposed(
     out: np.ndarray, input: np.ndarray, weight: np.ndarray, bias: Any, window: Window, groups: int
 ) -> None:
@@ -96,8 +107,12 @@ def convolve_transposed(
     if not phases:
         return
     framed = _framed(input, phases[0].sweep.frame)
+    filters = contiguous(weight).reshape(-1, prod(window.size))
     for outputs, weights, sweep in phases:
-        chosen = contiguous(weight[..., *weights])
+        chosen = filters
+        if len(weights) < filters.shape[1]:
+            chosen = allocate((len(filters), len(weights)), filters.dtype)
+            _choose_taps(chosen, filters, weights)
         other = chosen.reshape(groups, -1, weight.shape[1], len(sweep.taps)).swapaxes(0, 1)
         target = out[..., *outputs]
         if target.flags.c_contiguous:

@@ -2,18 +2,16 @@
 by."""
 
 import itertools
-from functools import lru_cache
 from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from serrate.core.geometry import Shape, contiguous_strides
-from serrate.operators.sliding import Window, grid
+from serrate.operators.sliding import Window, grid, remembered
 
 # Planes that are a multiple of this many elements apart would compete for the same cache sets.
 _CLASHING, _SKEW = 128, 16
-_PLANS = 256
 
 
 class Frame(NamedTuple):
@@ -38,7 +36,7 @@ class Phase(NamedTuple):
     """Outputs of a transposed convolution that are one stride apart, and so meet the same taps."""
 
     outputs: tuple[slice, ...]
-    weights: tuple[slice, ...]
+    weights: np.ndarray  # The numbers of its taps.
     sweep: Sweep
 
 
@@ -50,7 +48,7 @@ def _frame(sizes: Shape, before: Shape, after: Shape) -> Frame:
     return Frame(steps, area if area % _CLASHING else area + _SKEW, lines)
 
 
-@lru_cache(maxsize=_PLANS)
+@remembered
 def sweep_of(window: Window, sizes: Shape, counts: Shape, channels: int) -> Sweep:
     """For a convolution with `counts` positions, and so many channels in a group."""
     frame = _frame(sizes, window.before, window.after)
@@ -65,7 +63,7 @@ class _Axis(NamedTuple):
 
     outputs: slice
     count: int
-    weights: slice
+    weights: range
     shifts: list[int]
 
 
@@ -74,14 +72,14 @@ def _axes(size: int, taps: int, stride: int, before: int, dilation: int) -> list
     found, period = [], stride // gcd(stride, dilation)
     for first in range(min(period, taps)):
         start = (first * dilation - before) % stride
-        shifts = [(start + before - k * dilation) // stride for k in range(first, taps, period)]
+        weights = range(first, taps, period)
+        shifts = [(start + before - k * dilation) // stride for k in weights]
         if count := len(range(start, size, stride)):
-            outputs, weights = slice(start, None, stride), slice(first, None, period)
-            found.append(_Axis(outputs, count, weights, shifts))
+            found.append(_Axis(slice(start, None, stride), count, weights, shifts))
     return found
 
 
-@lru_cache(maxsize=_PLANS)
+@remembered
 def phases_of(window: Window, counts: Shape, sizes: Shape) -> list[Phase]:
     """A transposed convolution from `counts` to `sizes`, as convolutions of stride one."""
     by_dimension = list(map(_axes, sizes, *window[:3], window.dilation))
@@ -98,6 +96,7 @@ def phases_of(window: Window, counts: Shape, sizes: Shape) -> list[Phase]:
         starts = grid([np.arange(each.count) for each in axes], frame.steps)
         taps = grid(map(np.add, [each.shifts for each in axes], before), frame.steps)
         sweep = Sweep(frame, starts, taps, axes[-1].count, 1)
-        return Phase(tuple(a.outputs for a in axes), tuple(a.weights for a in axes), sweep)
+        weights = grid([each.weights for each in axes], contiguous_strides(window.size))
+        return Phase(tuple(each.outputs for each in axes), weights, sweep)
 
     return [phase(axes) for axes in itertools.product(*by_dimension)]

@@ -3,7 +3,7 @@
 The cells that hold a given element are consecutive, so both are sums over boxes.
 """
 
-from functools import cache, lru_cache, reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,10 @@ from serrate.lang.primitives import vouched
 from serrate.lang.types import Type
 from serrate.operators.pooling.covers import Adaptive, Sliding, in_three_dimensions, pooled_shape
 from serrate.operators.reductions.folding import compute_type, contiguous
+from serrate.operators.sliding import remembered
 
 
-@lru_cache(maxsize=64)
+@remembered
 def _tables(cover: Any, sizes: Shape, counts: Shape, spreads: bool, total: Type) -> list[Any]:
     """Each cell's divisor, and for each dimension the start and stop of each box."""
     cells = in_three_dimensions(cover, sizes, counts)

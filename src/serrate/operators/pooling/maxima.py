@@ -1,6 +1,6 @@
 """The greatest element of each cell, and where it is."""
 
-from functools import lru_cache, reduce
+from functools import reduce
 from math import isnan, prod
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from serrate.lang.kernels import trusted_kernel
 from serrate.lang.primitives import vouched
 from serrate.operators.pooling.covers import Cover, Fractional, in_three_dimensions, pooled_shape
 from serrate.operators.reductions.folding import contiguous
-from serrate.operators.sliding import grid
+from serrate.operators.reductions.kernels import ceil_div
+from serrate.operators.sliding import grid, remembered
 
 
 class _Tables(NamedTuple):
@@ -27,7 +28,7 @@ class _Tables(NamedTuple):
     loops: tuple[int, ...]  # For each dimension, the longest reach and the step.
 
 
-@lru_cache(maxsize=64)
+@remembered
 def _tables(cover: Cover, sizes: Shape, counts: Shape) -> _Tables:
     cells, steps = (
         in_three_dimensions(cover, sizes, counts),
@@ -69,11 +70,13 @@ def _find_maxima(
                         best, where = value, at
         out[plane, cell], indices[plane, cell] = best, where
 
-    for plane in parallel(len(out)):
-        if count < lanes:
+    if count < lanes:  # Too few cells for a vector, so each lane takes a plane.
+        for piece in parallel(ceil_div(len(out), lanes)):
             for cell in range(count):
-                find(plane, cell)
-        else:
+                for lane in row(lanes):
+                    find(min(piece * lanes + lane, len(out) - 1), cell)
+    else:
+        for plane in parallel(len(out)):
             for step in range(0, count, lanes):
                 for lane in row(lanes):
                     find(plane, min(step, count - lanes) + lane)
