@@ -16,9 +16,9 @@ import serrate
 from benchmarks.common import FRAMEWORKS, TOLERANCES, Wanted, normal, own
 from benchmarks.harness import OURS, Case
 
-LONGEST, WIDTH, HEADS = 200, 128, 4
+WIDTH, HEADS = 128, 4
 # Without bfloat16 instructions PyTorch takes ten times as long, so that dtype gets less work.
-ROWS = {"float32": 32, "bfloat16": 8}
+BATCHES = {"float32": (32, 200), "bfloat16": (8, 100)}  # The rows, and the longest.
 MOST_BFLOAT16_SCORES = 1 << 20
 # Each peer's name, and the speed-up over it that is aimed at.
 TARGETS = {"padded PyTorch": 3.0, "torch.nested": 2.0}
@@ -35,9 +35,9 @@ DENSE = (
 
 def cases(wanted: Wanted) -> Iterator[Case]:
     for dtype, kind, peer in itertools.product(TOLERANCES, ("even", "skewed"), TARGETS):
-        name = f"layer, {ROWS[dtype]} {kind} rows, {dtype}, against {peer}"
+        name = f"layer, {BATCHES[dtype][0]} {kind} rows, {dtype}, against {peer}"
         if wanted(name):
-            yield _layer_case(name, _lengths(kind, ROWS[dtype]), dtype, peer)
+            yield _layer_case(name, _lengths(kind, *BATCHES[dtype]), dtype, peer)
     for dtype, (*sizes, causal) in itertools.product(TOLERANCES, DENSE):
         kind = "decoding" if sizes[2] == 1 else "causal" if causal else "full"
         name = f"attention, {kind}, {'x'.join(map(str, sizes))}, {dtype}"
@@ -49,14 +49,14 @@ def cases(wanted: Wanted) -> Iterator[Case]:
             yield Case(name, None, contenders, TOLERANCES[dtype])
 
 
-def _lengths(kind: str, rows: int) -> np.ndarray:
+def _lengths(kind: str, rows: int, longest: int) -> np.ndarray:
     random, others = np.random.default_rng(0), rows - 1
     shares = (
         random.uniform(0.8, 1.2, others) if kind == "even" else random.lognormal(0, 1.2, others)
     )
-    left = rows * LONGEST // 5 - LONGEST
-    lengths = np.clip(np.rint(shares / shares.sum() * left), 1, LONGEST).astype(np.int64)
-    return random.permutation([LONGEST, *lengths])
+    left = rows * longest // 5 - longest
+    lengths = np.clip(np.rint(shares / shares.sum() * left), 1, longest).astype(np.int64)
+    return random.permutation([longest, *lengths])
 
 
 def _layer_case(name: str, lengths: np.ndarray, dtype: str, peer: str) -> Case:
@@ -83,7 +83,8 @@ def _jagged_step(
     values, gradient = (own(framework, each, dtype) for each in arrays)
     offsets = own(framework, np.cumsum([0, *lengths]))
     learned = [values.requires_grad_(), *layer.parameters()]
-    known = {"min_seqlen": int(lengths.min()), "max_seqlen": LONGEST} if framework is torch else {}
+    known = {"min_seqlen": int(lengths.min()), "max_seqlen": int(lengths.max())}
+    known = known if framework is torch else {}
 
     def step() -> Any:
         output = forward(framework.nested.nested_tensor_from_jagged(values, offsets, **known))
@@ -106,8 +107,8 @@ def _by_parts(layer: Any, tokens: Any) -> Any:
 
 def _padded_step(layer: Any, lengths: np.ndarray, arrays: Any, dtype: str) -> Callable[[], Any]:
     """The batch is padded beforehand, outside the timing."""
-    real = np.arange(LONGEST) < lengths[:, None]
-    padded = np.zeros((2, len(lengths), LONGEST, WIDTH), np.float32)
+    real = np.arange(lengths.max()) < lengths[:, None]
+    padded = np.zeros((2, *real.shape, WIDTH), np.float32)
     padded[:, real] = arrays
     tokens, gradient = (own(torch, each, dtype) for each in padded)
     learned, padding = [tokens.requires_grad_(), *layer.parameters()], own(torch, ~real)

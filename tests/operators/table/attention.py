@@ -35,6 +35,7 @@ ROWS = [
             Call(*tokens((2, 1, 1, 4, 2), (1, 2, 2), 1)),
             Call(*tokens((0, 2, 4, 3), (0, 2, 5, 3))),
             Call(*tokens((4, 2), (0, 2))),
+            Call(*[Values(1, 2, 5, 3, grad=False)] * 3),
         ],
         reference,
         ("float64", "float32", "bfloat16"),
@@ -50,7 +51,7 @@ ROWS = [
             (Call(*PLAIN, dropout_p=1.5), RuntimeError, "from 0 to 1"),
             (Call(*PLAIN[:2], [1.0]), TypeError, "must be a tensor"),
         ],
-        covers=("attention_forward", "attention_backward"),
+        covers=("attention_forward", "attention_backward", "attention_inference"),
     ),
     Row(
         "nn.functional.hstu_attention",

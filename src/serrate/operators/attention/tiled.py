@@ -1,6 +1,6 @@
 """Attention as an operator, on the tiled kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from serrate.operators.reductions.folding import compute_type
 
 Listed = Sequence[Tensor | None]
 _SEEDS = 1 << 62
+_UNGUIDED = Guides()
 _NOTHING = (0,)  # The shape of a gradient that is not wanted.
 
 
@@ -33,7 +34,16 @@ def attend(operands: Operands, guides: Guides, settings: Settings) -> Tensor:
     if settings.dropout:
         guides = guides._replace(seed=randint(_SEEDS, (1,), device=query.device))
     by_token = query._strides[1] < query._strides[2] and 1 not in query._shape[1:3]
-    return _by_head(attention_forward(operands, guides, settings, by_token).output, by_token)
+    if settings.max_length or any(each is not None for each in guides) or _is_learned(operands):
+        output = attention_forward(operands, guides, settings, by_token).output
+    else:
+        plain = settings.name, settings.scale, settings.causal
+        output = attention_inference(*operands[:4], *plain, by_token)
+    return _by_head(output, by_token)
+
+
+def _is_learned(operands: Operands) -> bool:
+    return local.mode.grad_enabled and any(n is not None and n.requires_grad for n in operands)
 
 
 def _by_head(tokens: Tensor, by_token: bool) -> Tensor:
@@ -71,16 +81,55 @@ def _(
     by_token: bool,
 ) -> None:
     operands, guides = Operands(*listed), Guides(*listed_guides)
+    _prepared(operands, guides, settings, by_token)(out, statistics, operands)
+
+
+def _prepared(
+    operands: Operands, guides: Guides, settings: Settings, by_token: bool
+) -> Callable[[np.ndarray, np.ndarray, Operands], None]:
+    """The forward pass for these guides, and for any operands of these shapes."""
     tasks, bounds, work, _ = plan(operands, guides, settings, backward=False)
-    query, rows = operands.query, _rows(operands, guides)
-    compute, out = compute_type(query.dtype), out.swapaxes(1, 2) if by_token else out
-    arguments = out, statistics, *map(_adjacent, operands[:3]), tasks, bounds, work
-    terms = _terms(operands, guides, settings, statistics.dtype)
-    is_plain = not settings.max_length and guides.seed is None
-    if is_plain and len(query) * query.shape[2] <= decoding.MOST_QUERIES * rows:
-        decoding.kernel(compute)(*arguments, *terms)
+    batch, _, queries, _ = operands.query.shape
+    compute, softmax = compute_type(operands.query.dtype), not settings.max_length
+    are_few = batch * queries <= decoding.MOST_QUERIES * _rows(operands, guides)
+    sizes: tuple[int, ...]
+    if softmax and are_few and guides.seed is None:
+        kernel, sizes = decoding.kernel(compute), (work,)
     else:
-        forward.kernel(compute, not settings.max_length)(*arguments, settings.max_length, *terms)
+        kernel, sizes = forward.kernel(compute, softmax), (work, settings.max_length)
+
+    def launch(out: np.ndarray, statistics: np.ndarray, arrays: Operands) -> None:
+        out = out.swapaxes(1, 2) if by_token else out
+        terms = _terms(arrays, guides, settings, statistics.dtype)
+        kernel(out, statistics, *map(_adjacent, arrays[:3]), tasks, bounds, *sizes, *terms)
+
+    return launch
+
+
+@structured(api=Api.INTERNAL)
+def attention_inference(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    name: str,
+    scale: float,
+    causal: bool,
+    by_token: bool,
+) -> Spec:
+    """Dense softmax attention with no gradient. With one result and no lists among its arguments,
+    it is planned once for all the layers of a decoding step."""
+    operands, settings = Operands(query, key, value, mask), Settings(name, scale, causal, 0.0)
+    check(operands, _UNGUIDED, settings)
+    return _results(operands, by_token, settings)[0]
+
+
+@attention_inference.preparation
+def _(out: np.ndarray, *arguments: Any) -> Callable[..., None]:
+    operands, (name, scale, causal, by_token) = Operands(*arguments[:4]), arguments[4:]
+    launch = _prepared(operands, _UNGUIDED, Settings(name, scale, causal, 0.0), by_token)
+    shape, wide = (*operands.query.shape[:3], 2), np.dtype(f"f{max(out.itemsize, 4)}")
+    return lambda out, *arrays: launch(out, allocate(shape, wide), Operands(*arrays[:4]))
 
 
 def _rows(operands: Operands, guides: Guides) -> int:
