@@ -28,6 +28,7 @@ SUITES = (
     "elementwise",
     "resampling",
     "sorting",
+    "compile",
     "overhead",
 )
 SETTINGS = ("default", "tuned")

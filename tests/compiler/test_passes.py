@@ -4,6 +4,8 @@ import pytest
 
 import serrate as torch
 from serrate.compiler import trace
+from serrate.nn import functional as F
+from serrate.operators.gemm import prepacked
 from tests.operators.table.rows import assert_close
 
 
@@ -26,7 +28,7 @@ class TestRemoveDead:
             return x.sin()
 
         assert kernels(function, X) == ["sin"]
-        assert len(kernels(function, X, remove_dead=False, fuse=False)) == 4
+        assert len(kernels(function, X, remove_dead=False, fuse=False)) == 3
 
     def test_a_write_to_an_argument_stays(self):
         assert kernels(lambda x: x[0].neg_().shape, X) == ["neg"]
@@ -35,7 +37,7 @@ class TestRemoveDead:
 class TestMergeRepeated:
     def test_a_repeat_goes_with_all_that_repeats_after_it(self):
         found = kernels(lambda x: (x @ x.T).exp() + (x @ x.T).exp().T, X * 0.1, fuse=False)
-        assert found == ["mm", "exp", "add"]
+        assert found == ["fused(mm, exp)", "add"]
 
     def test_a_write_in_between_makes_it_no_repeat(self):
         assert kernels(lambda x: x.sum(0) + x.add_(1).sum(0), X).count("sum") == 2
@@ -104,6 +106,49 @@ class TestFuse:
             return x
 
         assert 4 < len(kernels(function, X)) < 12
+
+
+W = torch.linspace(-1, 1, 20 * 37).sin().view(37, 20)
+
+
+class TestFuseEpilogues:
+    @pytest.mark.parametrize("rows", [(0,), (1,), (2, 20)])
+    def test_a_bias_an_activation_and_a_residual(self, rows):
+        def function(x, w, skip):
+            return F.leaky_relu(F.linear(x, w, w[:, 0]), 0.2) * w[:, 1] + skip
+
+        found = kernels(function, torch.rand(*rows, 20), W, torch.rand(*rows, 37))
+        assert found == ["fused(linear, leaky_relu, mul, add)"]
+
+    def test_in_place_and_in_bfloat16(self):
+        found = kernels(lambda x, w: (x @ w.T).relu_(), X.bfloat16(), W.bfloat16())
+        assert found == ["fused(mm, relu)"]
+
+    def test_not_if_the_product_is_needed_or_an_operand_changes(self):
+        assert kernels(lambda x, w: ((y := x @ w.T), y.exp()), X, W) == ["mm", "exp"]
+        assert len(kernels(lambda x, w: (x @ w.T).add_(x.zero_().sum()), X, W)) == 4
+        assert len(kernels(lambda x, w: x.add_(x @ w[:20]), X, W)) == 2
+
+
+class TestPackWeights:
+    def test_they_are_packed_once_and_again_after_any_write(self, monkeypatch):
+        packed, count = prepacked._packed, []
+        monkeypatch.setattr(prepacked, "_packed", lambda *args: count.append(1) or packed(*args))
+        x, w = torch.rand(50, 700) - 0.5, torch.randn(83, 700) / 50
+        compiled = torch.compile(F.linear, mode="max-autotune")
+        for number, write in enumerate([w.neg_, w.data.neg_, w[3].zero_], 1):
+            write()
+            for _ in range(4):
+                assert compiled(x, w).equal(F.linear(x, w))
+            assert len(count) == number
+        w.numpy()[:] = 1
+        assert compiled(x, w).equal(F.linear(x, w))
+
+    def test_never_while_they_are_being_trained(self):
+        x, w = torch.rand(40, 20), W.clone()
+        step = torch.compile(lambda: (F.linear(x, w), w.mul_(2))[0], mode="max-autotune")
+        assert all(step().allclose(F.linear(x, w / 2)) for _ in range(3))
+        assert w._storage.derived is None
 
 
 class TestPlanBuffers:

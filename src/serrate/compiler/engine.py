@@ -131,6 +131,7 @@ class _Run:
     def _run(self, trace: Trace, unfinished: set[int], stopped_at: Origin | None) -> None:
         engine = self._engine
         plan, reason = engine.plan_for(trace)
+        trace.keeps_packed = True
         used = plan or Plan(trace, ())
         used.run(trace, unfinished)
         if not engine._has_paid:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from serrate import lang
-from serrate.compiler.trace import Step, View
+from serrate.compiler.trace import Step, Trace, View
 from serrate.core import dtypes
 from serrate.lang.primitives import as_stored
 from serrate.lang.types import Type, int64
@@ -52,6 +52,12 @@ def elementwise(step: Step) -> Elementwise | None:
     elif op.gives == "bool" and not compute.is_float:
         compute = int64  # A number need not fit in the tensor's dtype.
     return Elementwise(formula, compute, tuple(range(len(args))), op.cost)
+
+
+def numbers_fit(trace: Trace, index: int, _: int) -> bool:
+    """Whether a kernel can take the step's integers as they are."""
+    args = trace.steps[index].args
+    return all(-(1 << 63) <= each < 1 << 63 for each in args if type(each) is int)
 
 
 def _stand_in(arg: Any) -> Any:

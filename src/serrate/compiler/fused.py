@@ -51,8 +51,10 @@ class Fused(Unit):
         super().__init__(indices, graph.slots(built.loads), graph.slots(stored))
         self.program = Program(tuple(nodes), stores, True in kinds)
         self.kernel = fused_kernel(self.program)
-        self._by_rows, self._domain, self._numbers = False in kinds, domain.number, built.numbers
-        self._arrays = [view.number for view in arrays]
+        self._by_rows, self._domain, self.numbers = False in kinds, domain.number, built.numbers
+        self.arrays, self.loads, self.stored = (
+            [view.number for view in each] for each in (arrays, built.loads, stored)
+        )
         # These lack the domain's last dimension, where the others lack its first ones.
         self._short = tuple(v in reduced and len(v.shape) < len(domain.shape) for v in arrays)
         fresh = [view for view in stored if graph.steps[built.writers[view]].fresh]
@@ -62,23 +64,23 @@ class Fused(Unit):
         shape = trace.views[self._domain].shape
         if 0 in shape:
             return super().run(trace)
-        views, root = [trace.views[number] for number in self._arrays], trace.memory.root
+        views, root = [trace.views[number] for number in self.arrays], trace.memory.root
         forms = tuple([(view.shape, view.strides, view.dtype.itemsize) for view in views])
-        sizes, strides, width = _layout(shape, forms, self._short, self._by_rows)
+        sizes, strides, width = layout(shape, forms, self._short, self._by_rows)
         self.kernel(
             width,
             *[
                 np.ndarray(sizes, v.dtype._numpy, root(v.slot), v.offset * v.dtype.itemsize, steps)
                 for v, steps in zip(views, strides, strict=True)
             ],
-            *[trace.steps[index].args[position] for index, position in self._numbers],
+            *[trace.steps[index].args[position] for index, position in self.numbers],
         )
 
     def in_place_pairs(self, graph: Graph) -> list[tuple[View, View]]:
         return [(graph.trace.views[a], graph.trace.views[b]) for a, b in self._pairs]
 
     def traffic(self, trace: Trace) -> int:
-        return sum(size_of(trace.views[number]) for number in self._arrays)
+        return sum(size_of(trace.views[number]) for number in self.arrays)
 
     def describe(self, trace: Trace) -> str:
         return f"fused({super().describe(trace)})"
@@ -156,7 +158,7 @@ def _rounding(element: Type) -> Any:
 
 
 @lru_cache(maxsize=4096)
-def _layout(
+def layout(
     shape: Shape,
     forms: tuple[tuple[Shape, Shape, int], ...],
     short: tuple[bool, ...],

@@ -8,7 +8,7 @@ from serrate.compiler import formulas
 from serrate.compiler.formulas import Elementwise, Reduction
 from serrate.compiler.fused import Fused
 from serrate.compiler.graph import Graph, Unit, same_shape
-from serrate.compiler.trace import Step, Trace, View
+from serrate.compiler.trace import Step, View
 
 # More arguments would not fit in the quick way to call a kernel, and more steps compile slowly.
 _MOST_VIEWS, _MOST_STEPS = 24, 48
@@ -77,7 +77,7 @@ def _conflicts(graph: Graph, group: _Group, unit: Unit) -> bool:
 def _group_of(graph: Graph, unit: Unit) -> _Group | None:
     (index,) = unit.indices
     step: Step = graph.steps[index]
-    if not graph.assume(_numbers_fit, index, index):
+    if not graph.assume(formulas.numbers_fit, index, 0):
         return None
     work: Any = formulas.elementwise(step)
     work = work or formulas.reduction(step, partial(graph.is_needed_after, indices=[index]))
@@ -95,11 +95,6 @@ def _group_of(graph: Graph, unit: Unit) -> _Group | None:
         (group.per_row if keeps_rank else group.final).update(group.writes)
     group.members[index] = work
     return group if _is_safe(graph, [group]) else None
-
-
-def _numbers_fit(trace: Trace, index: int, _: int) -> bool:
-    args = trace.steps[index].args
-    return all(-(1 << 63) <= each < 1 << 63 for each in args if type(each) is int)
 
 
 def _is_safe(graph: Graph, groups: Sequence[_Group]) -> bool:

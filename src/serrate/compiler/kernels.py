@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from serrate.lang import parallel, row, scratch, unrolled
 from serrate.lang.ir import identity
 from serrate.lang.kernels import Kernel, trusted_kernel
+from serrate.lang.primitives import as_stored
 from serrate.lang.types import Type, float64
 from serrate.operators.reductions.kernels import along, ceil_div, combine, sum_along
 
@@ -180,6 +181,29 @@ def fused_kernel(program: Program) -> Kernel:
             )
 
     return fused
+
+
+@lru_cache(maxsize=512)
+def as_formula(program: Program, first: int, element: Type) -> Any:
+    """A program with one store and no reduction, as a function of its arguments' elements.
+
+    Argument `first`, which it rounds to `element`, comes first. Those that it loads follow, and
+    then the numbers.
+    """
+    nodes, ((result, _),) = program.nodes, program.stores
+    others = sorted({n.what for n in nodes if n.kind in ("load", "number")} - {first})
+    places = tuple(others.index(n.what) if n.what in others else None for n in nodes)
+
+    def formula(total: Any, *operands: Any) -> Any:
+        values = [None] * len(nodes)
+        for n, node in enumerate(nodes):
+            if node.kind == "apply":
+                values[n] = node.what(*[_as(node.type, values[each]) for each in node.operands])
+            elif node.kind != "none":
+                values[n] = as_stored(total, element) if places[n] is None else operands[places[n]]
+        return values[result]
+
+    return formula
 
 
 def _as(type: Any, value: Any) -> Any:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from serrate.compiler.fusion import fuse
 from serrate.compiler.graph import Graph, traffic
 from serrate.compiler.passes import merge_repeated, plan_buffers, remove_dead
+from serrate.compiler.products import fuse_epilogues, pack_weights
 from serrate.compiler.trace import Trace
 
 Pass = Callable[[Graph], None]
 PASSES: dict[str, Pass] = {
-    each.__name__: each for each in (remove_dead, merge_repeated, fuse, plan_buffers)
+    each.__name__: each
+    for each in (remove_dead, merge_repeated, fuse, fuse_epilogues, pack_weights, plan_buffers)
 }
 
 

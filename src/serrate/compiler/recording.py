@@ -178,7 +178,7 @@ class Recorder:
                 return
             self._start()
             living = {slot: each for ref, slot in slots.items() if (each := ref()) is not None}
-            trace.alive = frozenset(living)
+            trace.alive, trace.storages = frozenset(living), living
             failure = None
             try:
                 self._run(trace, unfinished, user_line() if stopped else None)

@@ -106,6 +106,8 @@ class Trace:
         self.memory = Memory()
         self.key: list[Any] = []
         self.alive: frozenset[int] = frozenset()  # The buffers that the program can still reach.
+        self.storages: dict[int, Storage] = {}  # Theirs.
+        self.keeps_packed = False  # Whether a plan may keep packed weights with those.
 
 
 def replace_views(args: Sequence[Any], change: Callable[[View], Any]) -> tuple[Any, ...]:

@@ -13,6 +13,7 @@ class Storage:
 
     __slots__ = (
         "__weakref__",
+        "derived",
         "device",
         "exposed",
         "inference",
@@ -29,6 +30,7 @@ class Storage:
         self.inference = inference
         self.version = 0  # Counts writes, so that autograd notices a saved tensor changing.
         self.exposed = False  # NumPy or DLPack can see it, and write to it unnoticed.
+        self.derived: dict[Any, Any] | None = None  # Kept until the next write of any kind.
         self.pending: Any = None  # The recorder that has yet to read or write it.
 
     def memory(self) -> Any:

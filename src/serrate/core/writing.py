@@ -29,6 +29,7 @@ def check_writable(name: str, target: Tensor) -> None:
 
 
 def count_write(target: Tensor) -> None:
+    target._storage.derived = None
     if (target if target._base is None else target._base)._counts_writes:
         target._storage.version += 1
 

@@ -1,6 +1,7 @@
 """Matrix multiply on arrays, with the bias and the activation fused into the final store."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -30,18 +31,21 @@ def multiply(
 def prepare(
     out: np.ndarray, a: np.ndarray, b: np.ndarray, activation: Activation = None
 ) -> Callable[..., None]:
-    """The function of `(out, a, b, bias)` that `multiply` calls for arrays laid out like these."""
+    """The function of `(out, a, b, bias)` that `multiply` calls for arrays laid out like these.
+
+    After those it takes extra operands for the activation: numbers, or matrices like `out`.
+    """
     if not out.size:
         return lambda *arrays: None
-    kernel, swapped, turns_first, turns_second, blocks = plan(
+    kernel, swapped, turns_first, turns_second, blocks, _ = plan(
         out.shape, a.shape[-1], a.strides, b.strides, out.dtype, activation, get_num_threads()
     )
 
     def launch(
-        out: np.ndarray, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None
+        out: np.ndarray, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None, *extras: Any
     ) -> None:
         if swapped:
             a, b = b, a
-        kernel(out, a.mT if turns_first else a, b.mT if turns_second else b, bias, *blocks)
+        kernel(out, a.mT if turns_first else a, b.mT if turns_second else b, bias, *blocks, *extras)
 
     return launch

@@ -28,7 +28,14 @@ def panel_width(form: Form) -> int:
 def kernel(form: Form) -> Kernel:
     @trusted_kernel
     def blocked_product(
-        out: Any, a: Any, b: Any, bias: Any, block_rows: int, block_columns: int, block_depth: int
+        out: Any,
+        a: Any,
+        b: Any,
+        bias: Any,
+        block_rows: int,
+        block_columns: int,
+        block_depth: int,
+        *extras: Any,
     ) -> None:
         batch, rows, columns, depth = sizes(form, out, a)
         down, across = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
@@ -38,8 +45,8 @@ def kernel(form: Form) -> Kernel:
             multiply_block(
                 form,
                 matrix(a, n),
-                matrix(b, n),
-                lambda i, j, total, n=n: store(form, out, bias, n, i, j, total),
+                b[place % across] if form.b_packed else matrix(b, n),
+                lambda i, j, total, n=n: store(form, out, bias, extras, n, i, j, total),
                 (i0, min(block_rows, rows - i0)),
                 (j0, min(block_columns, columns - j0)),
                 (0, depth, block_depth),
@@ -58,23 +65,19 @@ def multiply_block(
     count, strips = ceil_div(breadth, width), ceil_div(height, _TALL)
     layers = max(ceil_div(depth, layer_depth), 1)
     # An odd depth keeps the panels in different cache sets.
-    panels = scratch(form.total, count, layer_depth | 1, width)
+    own = None if form.b_packed else scratch(form.total, count, layer_depth | 1, width)
     kept = scratch(form.total, strips if layers > 1 else 1, count, _TALL, vectors, lanes)
     read_strip = _strip_reader(form, a, i0, height, layer_depth)
 
-    def column(p: Any, v: Any) -> Any:
-        """Where a vector of a panel starts. The last steps back to the edge, and needs no mask."""
-        return j0 + max(min(p * width + v * lanes, breadth - lanes), 0)
-
     def finish_tile(p: Any, top: Any, rows: Any, lane: Any, totals: Any) -> None:
-        firsts = [column(p, v) for v in unrolled(vectors)]
+        firsts = [_column(form, columns, p, v) for v in unrolled(vectors)]
         for r in unrolled(_TALL):
             if r < rows:
                 # Vectors that a half tile lacks step back onto its last one, which is stored later.
                 for v in reversed(unrolled(vectors)):
                     finish(i0 + top + r, firsts[v] + lane, totals[r][v])
 
-    def add_strip(layer: Any, k0: Any, deep: Any, number: Any) -> None:
+    def add_strip(panels: Any, layer: Any, k0: Any, deep: Any, number: Any) -> None:
         top, is_tall = strip(number, height, _TALL, _SHORT)
         rows = min(_TALL if is_tall else _SHORT, height - top)
         left, sums = read_strip(number, top, k0, deep), kept[number if layers > 1 else 0]
@@ -102,13 +105,44 @@ def multiply_block(
                 for j in range(breadth):
                     finish(i0 + top + r, j0 + j, sums[0, r, 0, j])
 
-    pack = pack_along if form.b_transposed else pack_across
     for layer in range(layers):
         k0 = first + layer * layer_depth
         deep = min(layer_depth, first + depth - k0)
-        pack(panels, count, lanes, column, b, k0, deep)
+        if not form.b_packed:
+            _pack(form, own, b, columns, k0, deep)
         for number in range(strips):
-            add_strip(layer, k0, deep, number)
+            add_strip(b[layer] if form.b_packed else own, layer, k0, deep, number)
+
+
+def _column(form: Form, columns: Any, p: Any, v: Any) -> Any:
+    """Where a vector of a panel starts. The last steps back to the edge, and needs no mask."""
+    j0, breadth = columns
+    return j0 + max(min(p * panel_width(form) + v * form.lanes, breadth - form.lanes), 0)
+
+
+def _pack(form: Form, panels: Any, b: Any, columns: Any, k0: Any, depth: Any) -> None:
+    pack, count = (
+        pack_along if form.b_transposed else pack_across,
+        ceil_div(columns[1], panel_width(form)),
+    )
+    pack(panels, count, form.lanes, lambda p, v: _column(form, columns, p, v), b, k0, depth)
+
+
+@cache
+def packing_kernel(form: Form) -> Kernel:
+    """Packs all of `b` ahead of time, into `[blocks, layers, panels, depth, width]`."""
+
+    @trusted_kernel
+    def pack_whole(packed: Any, b: Any, block_columns: int, block_depth: int) -> None:
+        depth, columns = b.shape[:: -1 if form.b_transposed else 1]
+        layers = packed.shape[1]
+        for piece in parallel(len(packed) * layers):
+            block, layer = piece // layers, piece % layers
+            j0, k0 = block * block_columns, layer * block_depth
+            part = j0, min(block_columns, columns - j0)
+            _pack(form, packed[block, layer], b, part, k0, min(block_depth, depth - k0))
+
+    return pack_whole
 
 
 def _tile(

@@ -13,7 +13,7 @@ def kernel(form: Form) -> Kernel:
     """A piece is `height` rows of one matrix."""
 
     @trusted_kernel
-    def outer_product(out: Any, a: Any, b: Any, bias: Any, height: int) -> None:
+    def outer_product(out: Any, a: Any, b: Any, bias: Any, height: int, *extras: Any) -> None:
         batch, rows, columns, depth = sizes(form, out, a)
         down = ceil_div(rows, height)
         for piece in parallel(batch * down, work=work(batch, rows, columns, depth)):
@@ -22,6 +22,6 @@ def kernel(form: Form) -> Kernel:
                 factor = matrix(a, n)[i, 0]
                 for j in row(columns):
                     # A sum starts from zero, so it is never a negative zero.
-                    store(form, out, bias, n, i, j, 0 + factor * matrix(b, n)[0, j])
+                    store(form, out, bias, extras, n, i, j, 0 + factor * matrix(b, n)[0, j])
 
     return outer_product

@@ -27,6 +27,7 @@ class Plan(NamedTuple):
     turns_first: bool  # The kernel takes the transpose of its first operand.
     turns_second: bool
     blocks: tuple[int, ...]
+    packs: Form | None  # The form, if the kernel packs `b`.
 
 
 @lru_cache(maxsize=1024)
@@ -59,8 +60,10 @@ def plan(
         if form.element is form.total and _is_small(rows, columns):
             form = form._replace(a_transposed=False)  # It is read where it lies, by its strides.
         kernel = blocked.kernel(form)
-    swaps = form.out_transposed
-    return Plan(kernel, swaps, form.a_transposed != swaps, form.b_transposed != swaps, blocks)
+    swaps, packs = form.out_transposed, form if len(blocks) > 1 else None
+    return Plan(
+        kernel, swaps, form.a_transposed != swaps, form.b_transposed != swaps, blocks, packs
+    )
 
 
 def _form(

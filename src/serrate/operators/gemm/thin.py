@@ -27,7 +27,7 @@ def kernel(form: Form, tall: int) -> Kernel:
     short = max(tall - 1, 1)
 
     @trusted_kernel
-    def thin_product(out: Any, a: Any, b: Any, bias: Any, width: int) -> None:
+    def thin_product(out: Any, a: Any, b: Any, bias: Any, width: int, *extras: Any) -> None:
         batch, rows, columns, depth = sizes(form, out, a)
         across = ceil_div(columns, width)
 
@@ -50,7 +50,7 @@ def kernel(form: Form, tall: int) -> Kernel:
                 _scaled_rows(sums, left, matrix(b, n), first, count, each_strip)
             for i in range(rows):
                 for j in row(count):
-                    store(form, out, bias, n, i, first + j, sums[i, j])
+                    store(form, out, bias, extras, n, i, first + j, sums[i, j])
 
     return thin_product
 

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from serrate.lang import float32, float64, targets
+from serrate.lang.primitives import is_array
 from serrate.lang.types import Type
 
-Activation = Callable[[Any], Any] | None
+# It takes a sum, and then an element of each extra operand.
+Activation = Callable[..., Any] | None
 
 _OPERAND_REGISTERS = 4
 
@@ -22,6 +24,7 @@ class Form(NamedTuple):
     a_transposed: bool
     b_transposed: bool
     out_transposed: bool  # `out` and the bias come as they are, and are indexed the other way.
+    b_packed: bool = False  # `b` comes as the panels of each block and layer.
 
     @property
     def total(self) -> Type:
@@ -85,9 +88,11 @@ def strip(number: Any, rows: Any, tall: int, short: int) -> Any:
     return number * tall - max(number - talls, 0) * (tall - short), number < talls
 
 
-def store(form: Form, out: Any, bias: Any, n: Any, i: Any, j: Any, total: Any) -> None:
-    """Finish one element of the product."""
+def store(form: Form, out: Any, bias: Any, extras: Any, n: Any, i: Any, j: Any, total: Any) -> None:
+    """Finish one element of the product. The `extras` are numbers, or matrices like `out`."""
     i, j = (j, i) if form.out_transposed else (i, j)
     if bias is not None:
         total += bias[j] if bias.ndim == 1 else matrix(bias, n)[i, j]
-    matrix(out, n)[i, j] = total if form.activation is None else form.activation(total)
+    if form.activation is not None:
+        total = form.activation(total, *[each[i, j] if is_array(each) else each for each in extras])
+    matrix(out, n)[i, j] = total
