@@ -12,7 +12,7 @@ from mpmath import mp
 import serrate.special  # noqa: F401
 from tests.operators.table.rows import Call, Exactly, Row, Values, mask
 
-WIDE = ("float64", "float32")
+WIDE = ("float32", "float64")
 BFLOAT = (*WIDE, "bfloat16")
 NAN, INF = math.nan, math.inf
 

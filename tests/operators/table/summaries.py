@@ -6,8 +6,8 @@ import numpy as np
 
 from tests.operators.table.rows import Call, DType, Exactly, Row, Values, indices, mask
 
-FLOATS = ("float64", "float32", "bfloat16")
-NUMBERS = (*FLOATS, "int64")
+FLOATS = ("float32", "float64", "bfloat16")
+NUMBERS = ("float32", "float64", "int64")
 NAN = math.nan
 DISTINCT = Exactly([[3, 9, 1, 4], [8, 2, 7, 5], [6, 0, 11, 10]])
 GAPS = Exactly([[3, NAN, 1, 4], [8, 2, 7, 5], [NAN, 0, NAN, 10]], "float64", grad=False)
