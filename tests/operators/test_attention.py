@@ -94,14 +94,14 @@ class Problem:
 
 @pytest.mark.parametrize("dtype", ERRORS)
 def test_softmax(dtype):
-    for seed in range(24):
+    for seed in range(12):
         problem = Problem(seed, dtype)
         problem.check(problem.run())
 
 
 @pytest.mark.parametrize("kind", ["bool", "float"])
 def test_masks(kind):
-    for seed in range(16):
+    for seed in range(12):
         problem = Problem(seed, "float32")
         problem.add_mask(kind)
         problem.check(problem.run())

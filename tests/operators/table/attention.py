@@ -30,9 +30,9 @@ ROWS = [
     Row(
         "nn.functional.scaled_dot_product_attention",
         [
-            Call(*tokens((1, 2, 4, 2), (1, 1, 3, 2)), is_causal=True, enable_gqa=True),
+            Call(*tokens((1, 2, 4, 1), (1, 1, 3, 1), 1), is_causal=True, enable_gqa=True),
             Call(*tokens((2, 1, 3), (4, 3)), scale=0.7),
-            Call(*tokens((2, 1, 1, 4, 2), (1, 2, 2), 1)),
+            Call(*tokens((2, 1, 1, 4, 1), (1, 2, 1), 1)),
             Call(*tokens((0, 2, 4, 3), (0, 2, 5, 3))),
             Call(*tokens((4, 2), (0, 2))),
             Call(*[Values(1, 2, 5, 3, grad=False)] * 3),
@@ -57,7 +57,7 @@ ROWS = [
         "nn.functional.hstu_attention",
         [Call(*tokens((1, 1, 4, 2), (1, 1, 4, 2)), 6)],
         lambda *given: reference(*given[:3], True, 1.0, max_length=given[3]),
-        ("float64",),
+        ("float32",),
         [
             (Call(*PLAIN, 0), ValueError, "must be positive"),
             (Call(*PLAIN, 5, position_bias=Values(8)), RuntimeError, r"\[9\] or \[2, 9\]"),

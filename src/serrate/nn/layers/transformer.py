@@ -207,7 +207,7 @@ class TransformerEncoder(_Stack):
             return self._normalised(self._through_layers(src, **masks))
         real = ~_hidden(padding)
         ends = real.sum(1).cumsum(0)
-        rows = nested_tensor_from_jagged(src[real], cat([ends.new_zeros(1), ends]))
+        rows: Any = nested_tensor_from_jagged(src[real], cat([ends.new_zeros(1), ends]))
         rows, output = self._through_layers(rows, is_causal=causal), src.new_zeros(src.shape)
         output[real] = rows.values()
         return self._normalised(output)

@@ -186,16 +186,19 @@ def _arranged(
             "each needs at least [tokens, width]"
         )
     if rank == 4 and shapes[0][:-3] == shapes[1][:-3] == shapes[2][:-3]:
-        operands = Operands(*_with_heads(name, tokens, grouped), _as_4d(name, mask, 4))
-        return operands, Guides(), lambda output: output
+        return (
+            _operands(name, tokens, _as_4d(name, mask, 4), grouped),
+            Guides(),
+            lambda output: output,
+        )
     batch = reduce(partial(geometry.broadcast, name), [shape[:-3] for shape in shapes])
-    tokens = _with_heads(name, [_flat_batch(each, batch) for each in tokens], grouped)
-    _, heads, queries, _ = tokens[0]._shape
+    operands = _operands(name, [_flat_batch(each, batch) for each in tokens], None, grouped)
+    _, heads, queries, _ = operands.query._shape
     if mask is not None:
         check_mask_shape(name, mask._shape, (*batch, heads, queries, shapes[1][-2])[-rank:])
         mask = _flat_batch(mask, batch if math.prod(mask._shape[:-3]) != 1 else mask._shape[:-3])
     shape = (*batch, heads, queries, shapes[2][-1])[-rank:]
-    return Operands(*tokens, mask), Guides(), lambda output: output.reshape(shape)
+    return operands._replace(mask=mask), Guides(), lambda output: output.reshape(shape)
 
 
 def _flat_batch(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
@@ -210,6 +213,11 @@ def _as_4d(name: str, mask: Tensor | None, rank: int) -> Tensor | None:
     check_mask_shape(name, mask._shape, (None,) * rank)
     sizes = (1, 1, 1, 1, *mask._shape)[-rank:]
     return mask.reshape(sizes if rank == 4 else (sizes[0], 1, *sizes[1:]))
+
+
+def _operands(name: str, tokens: list[Tensor], mask: Tensor | None, grouped: bool) -> Operands:
+    query, key, value = _with_heads(name, tokens, grouped)
+    return Operands(query, key, value, mask)
 
 
 def _with_heads(name: str, tokens: list[Tensor], grouped: bool) -> list[Tensor]:
@@ -240,7 +248,7 @@ def _arranged_jagged(
                 f"{name}: the shapes are {[list(each.shape) for each in given]}; pass all as "
                 "[batch, heads, ragged, width], with transpose(1, 2), or as [batch, ragged, width]"
             )
-    offsets = [each.offsets() if each.is_nested else None for each in given]
+    offsets: list[Any] = [each.offsets() if each.is_nested else None for each in given]
     if key.is_nested != value.is_nested or (key.is_nested and not _same_offsets(*offsets[1:])):
         raise RuntimeError(
             f"{name}: the key and the value are cut into different rows; give them the same offsets"
@@ -255,5 +263,5 @@ def _arranged_jagged(
         output = output if rank == 4 else output.squeeze(1)
         return query._with_values(output.squeeze(0)) if query.is_nested else output
 
-    tokens = _with_heads(name, [in_form(each) for each in given], grouped)
-    return Operands(*tokens, _as_4d(name, mask, rank)), Guides(*offsets[:2]), restore
+    operands = _operands(name, [in_form(each) for each in given], _as_4d(name, mask, rank), grouped)
+    return operands, Guides(*offsets[:2]), restore

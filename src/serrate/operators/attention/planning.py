@@ -152,4 +152,5 @@ def tasks_of(bounds: Any, piece: Any) -> Any:
 def task_at(tasks: Any, number: Any) -> Task:
     """In a kernel: a line of the plan."""
     fields = [vouched(tasks[number, n]) for n in unrolled(_FIELDS)]
-    return Task(*fields[:4], Span(*fields[4:7]), Span(*fields[7:]))
+    row, head, part, parts = fields[:4]
+    return Task(row, head, part, parts, Span(*fields[4:7]), Span(*fields[7:]))
