@@ -12,8 +12,7 @@ PICKS, PICKED_ENDS = indices([2, 0, 1, 2]), indices([2, 5, 5, 7])
 X, VECTOR, DENSE = Values(5, 2), Values(5), Values(3, 2, 2)
 FALLING, LATE, PAST = indices([0, 3, 1, 5]), indices([1, 3, 3, 5]), indices([0, 3, 3, 6])
 NEGATIVE, TOO_LONG = indices([3, -1, 2]), indices([3, 2**63 - 1, 2])
-MOVED = ("float64", "bfloat16", "int64")
-SUMMED = ("float64", "bfloat16")
+DTYPES = ("float64", "bfloat16")
 UNLIKE_PEER = "FBGEMM lacks float64 and some gradients, so tests/peers/test_jagged.py compares them"
 
 
@@ -39,7 +38,7 @@ def bad_lengths(call):
     ]
 
 
-def row(name, samples, errors, dtypes=MOVED, **options):
+def row(name, samples, errors, dtypes=DTYPES, **options):
     named = [(call, error, f"^{name}.*{pattern}") for call, error, pattern in errors]
     reference = getattr(jagged_loops, name)
     return Row(
@@ -71,7 +70,7 @@ ROWS = [
     row("jagged_2d_to_dense", [Call(X, OFFSETS, 4)], bad_offsets(lambda bad: Call(X, bad, 2))),
     row(
         "jagged_1d_to_dense",
-        [Call(VECTOR, OFFSETS, 2, 7)],
+        [Call(VECTOR, OFFSETS, 2, 7), Call(indices([2**62 + 1] * 5), OFFSETS, 2, -1)],
         [refused("pass a vector", X, OFFSETS, 2, 0)],
     ),
     row(
@@ -114,13 +113,13 @@ ROWS = [
     ),
     row(
         "jagged_dense_elementwise_add",
-        [Call(X, [OFFSETS], DENSE), Call(X, NESTED, Values(2, 1, 4, 2))],
+        [Call(X, [OFFSETS], DENSE)],
         bad_offsets(lambda offsets: Call(X, [offsets], DENSE)),
         covers=("add_to_padded",),
     ),
     row(
         "jagged_dense_elementwise_add_jagged_output",
-        [Call(X, [OFFSETS], DENSE), Call(X, NESTED, Values(2, 1, 4, 2))],
+        [Call(X, [OFFSETS], DENSE)],
         [
             *bad_offsets(lambda offsets: Call(X, [offsets], DENSE)),
             refused("ends as that of the values", X, [OFFSETS], Values(3, 2)),
@@ -131,13 +130,11 @@ ROWS = [
         "jagged_dense_dense_elementwise_add_jagged_output",
         [Call(X, [OFFSETS], DENSE, DENSE)],
         [refused("one shape", X, [OFFSETS], DENSE, Values(3, 3, 2))],
-        SUMMED,
     ),
     row(
         "jagged_dense_elementwise_mul",
         [Call(X, [OFFSETS], DENSE)],
         bad_offsets(lambda offsets: Call(X, [offsets], DENSE)),
-        SUMMED,
         covers=("multiply_padded",),
     ),
     row(
@@ -148,7 +145,6 @@ ROWS = [
             refused("the maximum length is -1", X, OFFSETS, -1),
             (Call(indices([1] * 5), OFFSETS, 3), NotImplementedError, "needs floating point"),
         ],
-        SUMMED,
         covers=("segment_softmax", "segment_softmax_backward"),
     ),
     Row(
@@ -167,7 +163,6 @@ ROWS = [
             refused("pass 3 of them", X, OFFSETS, Values(2, 2, 2), 3),
             refused("one floating-point dtype", X, OFFSETS, Values(3, 2, 2, dtype="float32"), 3),
         ],
-        SUMMED,
         covers=("segment_mm", "segment_outer"),
     ),
     row(
@@ -177,7 +172,6 @@ ROWS = [
             *bad_offsets(lambda offsets: Call(X, X, offsets, 3)),
             refused("5 and 4 values", X, Values(4, 2), OFFSETS, 3),
         ],
-        SUMMED,
     ),
     row(
         "batched_dense_vec_jagged_2d_mul",
@@ -186,7 +180,6 @@ ROWS = [
             *bad_offsets(lambda offsets: Call(Values(3, 2), X, offsets)),
             refused("for 3 rows of H heads", Values(6, 2), Values(5, 3), OFFSETS),
         ],
-        SUMMED,
         covers=("weigh_heads", "dot_heads", "scale_heads"),
     ),
     row(

@@ -282,7 +282,7 @@ def _unpad_kernel(formula: Callable[..., Any]) -> Kernel:
                 value = None if values is None else values[*at(low)]
                 out[*at(low)] = formula(value, *[entry(dense, at) for dense in denses])
 
-            each_element(out, high - low, width, one)
+            each_element(out, high - low, width, one, seldom=entry is padded)
 
         def padded(dense: Any, at: Any) -> Any:
             return dense.dtype.compute(0)

@@ -187,13 +187,16 @@ def each_position(count: Any, dtype: Any, visit: Any) -> None:
             visit(count - lanes + k)
 
 
-def each_element(array: Any, lines: Any, width: Any, visit: Any) -> None:
+def each_element(array: Any, lines: Any, width: Any, visit: Any, seldom: bool = False) -> None:
     """Go over `lines` lines of matrices that are like `array`, which may be `merged`.
 
     `visit` gets `at`, where `at(first)` is the element's index if the lines begin at `first`.
-    It may meet an element twice.
+    It may meet an element twice. What is `seldom` run gets less code, which compiles sooner.
     """
-    if array.ndim == 1:
+    if array.ndim == 1 and seldom:
+        for k in row(lines * width):
+            visit(lambda first, k=k: (first * width + k,))
+    elif array.ndim == 1:
         each_position(
             lines * width, array.dtype, lambda k: visit(lambda first: (first * width + k,))
         )
@@ -228,14 +231,14 @@ def copy_lines(out: Any, to: Any, source: Any, start: Any, lines: Any, width: An
     def copy(at: Any) -> None:
         out[*at(to)] = source[*at(start)]
 
-    each_element(out, lines, width, copy)
+    each_element(out, lines, width, copy, seldom=True)
 
 
 def fill_lines(out: Any, low: Any, high: Any, width: Any, value: Any) -> None:
     def fill(at: Any) -> None:
         out[*at(low)] = value
 
-    each_element(out, high - low, width, fill)
+    each_element(out, high - low, width, fill, seldom=True)
 
 
 def limited(start: Any, stop: Any, max_length: Any) -> Any:
