@@ -3,11 +3,13 @@
 import math
 import os
 import sys
+import time
 from pathlib import Path
 
 MAX_THREADS = 1024
 KERNEL_CACHE_BYTES = 256 << 20
 MEMORY_POOL_BYTES = 512 << 20
+IMPORTED_AT = time.time_ns()
 
 
 def thread_count() -> int:

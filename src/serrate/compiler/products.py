@@ -60,19 +60,18 @@ class Product(Unit):
             *[array(each, (rows, columns), _as_matrix(each, result.shape)) for each in extras],
             *[trace.steps[index].args[position] for index, position in self._numbers],
         ]
-        kept, name = self._kept_with(trace, b), (b.offset, arrays[2].shape, b_steps, b.dtype)
+        name = b.offset, arrays[2].shape, b_steps, b.dtype
+        kept = self._kept_with(trace, b, name)
         if kept is None or not multiply_packed(kept, name, arrays, self._activation, *others):
             gemm.prepare(*arrays, self._activation)(*arrays, *others)
 
-    def _kept_with(self, trace: Trace, weight: View) -> dict[Any, Any] | None:
-        """Only from the second use on, so that a weight which is being trained is never packed."""
+    def _kept_with(self, trace: Trace, weight: View, name: Any) -> dict[Any, Any] | None:
+        """Only once an earlier trace has used it alike, so never a weight that is being trained."""
         storage = trace.storages.get(weight.slot)
         if not (self.packs and trace.keeps_packed) or storage is None:
             return None
-        kept = storage.derived
-        if kept is None:
-            storage.derived = {}
-        return kept
+        kept = storage.derived = storage.derived or {}
+        return None if kept.setdefault((None, name), trace.mark) is trace.mark else kept
 
     def traffic(self, trace: Trace) -> int:
         step, result = trace.steps[self.indices[0]], trace.views[self._result]

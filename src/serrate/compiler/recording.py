@@ -43,7 +43,7 @@ class Waiting(list["Recorder"]):
             recorder.hand_over(old, new)
 
 
-class Failed:
+class Failed(Waiting):
     """The `pending` of a storage whose work was abandoned, since an earlier operator raised."""
 
     written = True
@@ -51,8 +51,8 @@ class Failed:
     def __init__(self, error: BaseException) -> None:
         self._reason = f"{type(error).__name__}: {error}"
 
-    def hand_over(self, old: weakref.ref[Storage], new: Storage) -> None:
-        new.pending = self
+    def __bool__(self) -> bool:
+        return True
 
     def flush(self) -> None:
         raise RuntimeError(
@@ -96,7 +96,11 @@ class Recorder:
         tensors = op.tensors(args) if op.takes_lists else [a for a in args if isinstance(a, Tensor)]
         changed = _changed(op, args) if op.writes else () if fresh else outputs
         if where is not CPU or not _may_wait(op, args, tensors, outputs):
-            return _run_now(op, args, tensors, outputs, where, fresh)
+            # Its turn has come, but the program has asked for no value.
+            needed = [*filter(_is_unwritten, tensors), *changed]
+            if any(self in (each._storage.pending or ()) for each in needed):
+                self.flush()
+            return _run_now(op, args, outputs, where, fresh)
         for tensor in (*tensors, *changed):
             pending = tensor._storage.pending
             if pending is not None and pending != [self] and (pending.written or changed):
@@ -236,7 +240,6 @@ def _is_unwritten(tensor: Tensor) -> bool:
 def _run_now(
     op: Operator,
     args: tuple[Any, ...],
-    tensors: Sequence[Tensor],
     outputs: Sequence[Tensor],
     where: device,
     fresh: bool,
@@ -250,6 +253,6 @@ def _run_now(
         twin = Storage(storage.root, storage.nbytes, storage.device, storage.inference)
         return on_storage(twin, tensor._offset, tensor._shape, tensor._strides, tensor._dtype)
 
-    if fresh and outputs:
+    if fresh:
         args = tuple(op.replace_tensors(args, unhindered))
     execute(op, args, outputs, where, fresh)

@@ -107,6 +107,7 @@ class Trace:
         self.key: list[Any] = []
         self.alive: frozenset[int] = frozenset()  # The buffers that the program can still reach.
         self.storages: dict[int, Storage] = {}  # Theirs.
+        self.mark = object()  # Stands for this trace, and holds none of its memory.
         self.keeps_packed = False  # Whether a plan may keep packed weights with those.
 
 

@@ -62,7 +62,7 @@ class Kernel:
         self._function = function
         self._trusted = trusted
         self._translations: dict[Signature, Function] = {}
-        self._compiled: dict[Signature, Callable[[Sequence[Any]], None]] = {}
+        self._compiled: dict[Signature, Any] = {}
         self.__call__ = self._first_call
         if not trusted:
             remember_source(function)
@@ -109,18 +109,28 @@ class Kernel:
             return self.interpret(*arguments, **named)
         if named or len(arguments) < self._function.__code__.co_argcount:
             return self.__call__(*self._bind(arguments, named))
-        function, signature, values = self._prepare(arguments)
-        if signature not in self._compiled:
-            from serrate.lang.runtime import llvm
-            from serrate.lang.runtime.compiled import Compiled
+        signature, values = self._examine(arguments)
+        compiled = self._compiled.get(signature) or self._compile(signature)
+        self._check_writable(compiled.recipe.written, values)
+        compiled(values)
 
-            with llvm.lock:  # Or one thread's link in the chain could replace another's.
-                if signature not in self._compiled:
-                    compiled = Compiled(function, targets.host())
-                    self.__call__ = compiled.builtin(signature, self._trusted, self.__call__)
-                    self._compiled[signature] = compiled
-                    _tally.count += 1
-        self._compiled[signature](values)
+    def _compile(self, signature: Signature) -> Any:
+        from serrate.lang.runtime import llvm, recipes
+        from serrate.lang.runtime.compiled import Compiled
+
+        with llvm.lock:  # Or one thread's link in the chain could replace another's.
+            if signature not in self._compiled:
+                target = targets.host()
+                key = recipes.key_for(self._function, signature, target) if self._trusted else None
+                compiled = key and Compiled.from_cache(key)
+                if not compiled:
+                    compiled = Compiled(self._translation(signature), target)
+                    if key:
+                        recipes.write(key, compiled.recipe)
+                self.__call__ = compiled.builtin(signature, self._trusted, self.__call__)
+                self._compiled[signature] = compiled
+                _tally.count += 1
+            return self._compiled[signature]
 
     def _bind(self, arguments: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
         """Every argument by position, defaults included."""
@@ -137,26 +147,37 @@ class Kernel:
 
     def _prepare(self, arguments: Sequence[Any]) -> tuple[Function, Signature, list[Any]]:
         function, signature, values = self._translate(arguments)
-        for position in function.written:
-            if not values[position].flags.writeable:
-                name = self._names(len(values))[position]
-                raise ValueError(f"{function.name}: `{name}` is read-only; pass a copy")
+        self._check_writable(function.written, values)
         return function, signature, values
 
-    def _translate(self, arguments: Sequence[Any]) -> tuple[Function, Signature, list[Any]]:
-        from serrate.lang.front.statements import translate
+    def _check_writable(self, written: list[int], values: list[Any]) -> None:
+        for position in written:
+            if not values[position].flags.writeable:
+                name = self._names(len(values))[position]
+                raise ValueError(f"{self._function.__name__}: `{name}` is read-only; pass a copy")
 
+    def _translate(self, arguments: Sequence[Any]) -> tuple[Function, Signature, list[Any]]:
+        signature, values = self._examine(arguments)
+        return self._translation(signature), signature, values
+
+    def _examine(self, arguments: Sequence[Any]) -> tuple[Signature, list[Any]]:
         arguments = self._bind(arguments, {})
         names = self._names(len(arguments))
         values = [self._accept(*pair) for pair in zip(names, arguments, strict=True)]
         signature = tuple(
             _describe(value, self._is_flat(name)) for name, value in zip(names, values, strict=True)
         )
+        return signature, values
+
+    def _translation(self, signature: Signature) -> Function:
+        from serrate.lang.front.statements import translate
+
         if signature not in self._translations:
+            names = self._names(len(signature))
             self._translations[signature] = translate(
                 self._function, names, signature, self._trusted
             )
-        return self._translations[signature], signature, values
+        return self._translations[signature]
 
     def _names(self, count: int) -> list[str]:
         code = self._function.__code__

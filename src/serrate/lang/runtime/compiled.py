@@ -9,9 +9,9 @@ import numpy as np
 
 from serrate.lang import ir
 from serrate.lang.lower import cpu
-from serrate.lang.runtime import entry, llvm, pool
+from serrate.lang.runtime import entry, llvm, pool, recipes
 from serrate.lang.targets import Target
-from serrate.lang.types import Signature, uint64
+from serrate.lang.types import Signature
 
 # Kernels on fewer elements keep the GIL: under contention, winning it back takes milliseconds.
 _LONG_KERNEL = 1 << 14
@@ -20,9 +20,19 @@ _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_v
 
 class Compiled:
     def __init__(self, function: ir.Function, target: Target) -> None:
-        self.function = function
-        self.failures = function.failures()
-        (self.address,) = llvm.load(cpu.lower(function, target), target, [cpu.ENTRY])
+        text = cpu.lower(function, target)
+        self.recipe = recipes.recipe_of(function, llvm.key_for(text, target))
+        (self.address,) = llvm.load(text, target, [cpu.ENTRY])
+
+    @classmethod
+    def from_cache(cls, key: str) -> "Compiled | None":
+        recipe = recipes.read(key)
+        found = recipe and llvm.cached(recipe.code_key, [cpu.ENTRY])
+        if recipe is None or not found:
+            return None
+        compiled = object.__new__(cls)
+        compiled.recipe, compiled.address = recipe, found[0]
+        return compiled
 
     def __call__(self, arguments: Sequence[Any]) -> None:
         """The slow way in, through ctypes. The arguments are known to fit."""
@@ -44,15 +54,12 @@ class Compiled:
     ) -> Callable[..., None]:
         """The quick way in. How long a user's kernel runs cannot be told from its arrays."""
         long_from = _LONG_KERNEL if trusted else 0
-        return entry.builtin(
-            self.address, self.function, signature, long_from, self.fail, otherwise
-        )
+        return entry.builtin(self.address, self.recipe, signature, long_from, self.fail, otherwise)
 
     def fail(self, status: bytes) -> NoReturn:
-        failure = self.failures[struct.unpack_from("q", status)[0] - 1]
-        types = [value.type for value in failure.values]
-        layout = "".join("d" if each.is_float else "Q" if each is uint64 else "q" for each in types)
+        failure = self.recipe.failures[struct.unpack_from("q", status)[0] - 1]
+        layout = failure.kinds.replace("?", "q")
         words = struct.unpack_from(layout, status, 8 * (entry.STATUS_WORDS - ir.MAX_FAILURE_VALUES))
-        pairs = zip(words, types, strict=True)
-        values = [bool(word) if type.kind == "bool" else word for word, type in pairs]
+        pairs = zip(words, failure.kinds, strict=True)
+        values = [bool(word) if kind == "?" else word for word, kind in pairs]
         raise failure.error(failure.template.format(*values))

@@ -17,6 +17,7 @@ import numpy as np
 from serrate.lang import ir
 from serrate.lang.lower.writer import ATTRIBUTES
 from serrate.lang.runtime import llvm, pool
+from serrate.lang.runtime.recipes import Recipe
 from serrate.lang.targets import host
 from serrate.lang.types import ArrayType, Signature, Type, boolean, int64
 
@@ -306,7 +307,7 @@ def _rule(type: ArrayType | Type | None, written: bool) -> list[int]:
 
 def builtin(
     kernel: int,
-    function: ir.Function,
+    recipe: Recipe,
     signature: Signature,
     long_from: int,
     fail: Callable[[bytes], Any],
@@ -316,12 +317,12 @@ def builtin(
 
     It releases the GIL if its arrays hold `long_from` elements. `fail` must raise.
     """
-    if not layout_is_known() or len(function.slots()) > _MOST_WORDS:
+    if not layout_is_known() or recipe.words > _MOST_WORDS:
         return otherwise
     words = [kernel, len(signature), long_from, pool.address, pool.needs_start_address]
     words += [*map(id, (otherwise, fail, None, True)), *map(pool.python_api, _FUNCTIONS)]
     for position, type in enumerate(signature):
-        words += _rule(type, position in function.written)
+        words += _rule(type, position in recipe.written)
     table = np.array(words, np.int64).view(_Table)
     table.referents = otherwise, fail
     create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)

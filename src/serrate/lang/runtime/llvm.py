@@ -22,6 +22,7 @@ if hasattr(os, "register_at_fork"):
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
 
+VERSIONS = f"{llvmlite.__version__} {binding.llvm_version_info}"
 _PIPELINE = "O2, no vectorisers, no unrolling"  # Part of the cache key; see `_optimised`.
 _SYMBOL_TABLE = 2  # The type of that section in ELF.
 _linked: dict[str, Any] = {}
@@ -39,14 +40,25 @@ def object_code(text: str, target: Target) -> bytes:
 
 def load(text: str, target: Target, symbols: list[str]) -> list[int]:
     """Compile a module, or fetch it from the cache, and give the addresses of its symbols."""
-    versions = f"{llvmlite.__version__} {binding.llvm_version_info}"
-    key = disk.key_for(text, *target, versions, _PIPELINE)
+    key = key_for(text, target)
+    with lock:
+        if (found := cached(key, symbols)) is not None:
+            return found
+        code = object_code(text, target)
+        disk.write(key, code)
+        _linked[key] = keep_forever(_link(code, key, symbols))
+        return [_linked[key][symbol] for symbol in symbols]
+
+
+def key_for(text: str, target: Target) -> str:
+    return disk.key_for(text, *target, VERSIONS, _PIPELINE)
+
+
+def cached(key: str, symbols: list[str]) -> list[int] | None:
     with lock:
         if key not in _linked:
-            code = disk.read(key)
-            if code is None:
-                code = object_code(text, target)
-                disk.write(key, code)
+            if (code := disk.read(key)) is None:
+                return None
             _linked[key] = keep_forever(_link(code, key, symbols))
         return [_linked[key][symbol] for symbol in symbols]
 

@@ -140,7 +140,13 @@ def packing_kernel(form: Form) -> Kernel:
             block, layer = piece // layers, piece % layers
             j0, k0 = block * block_columns, layer * block_depth
             part = j0, min(block_columns, columns - j0)
-            _pack(form, packed[block, layer], b, part, k0, min(block_depth, depth - k0))
+            deep, width = min(block_depth, depth - k0), panel_width(form)
+            panels = scratch(form.total, packed.shape[2], deep, width)
+            _pack(form, panels, b, part, k0, deep)
+            for p in range(ceil_div(part[1], width)):
+                for k in range(deep):
+                    for j in row(width):
+                        packed[block, layer, p, k, j] = panels[p, k, j]
 
     return pack_whole
 
