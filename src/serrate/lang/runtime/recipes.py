@@ -1,8 +1,8 @@
 """Finds one of our own kernels in the cache without translating it again.
 
-Machine code is kept under a hash of its LLVM IR, which takes up to 0.1 s to generate. All that shapes
-one of our kernels is this package's source, the values that it closes over, its signature and the
-target. So a hash of those names a recipe: the code's key, and the facts needed to call it.
+Machine code is kept under a hash of its LLVM IR, which takes up to 0.1 s to generate. All that
+shapes one of our kernels is this package's source, the values that it closes over, its signature and
+the target. So a hash of those names a recipe: the code's key, and the facts needed to call it.
 """
 
 import builtins
