@@ -16,6 +16,7 @@ from serrate.config import usable_cores
 SUITES = (
     "embedding",
     "convolution",
+    "recurrent",
     "lookup",
     "training",
     "dlrm",

@@ -37,6 +37,7 @@ from serrate.operators import (  # noqa: F401
     quantize,
     queries,
     random,
+    recurrent,
     reductions,
     resampling,
     shapes,

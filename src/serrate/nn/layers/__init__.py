@@ -15,6 +15,7 @@ from serrate.nn.layers import (
     padding,
     pairs,
     pooling,
+    recurrent,
     resampling,
     transformer,
     wrappers,
@@ -33,6 +34,7 @@ from serrate.nn.layers.norms import *
 from serrate.nn.layers.padding import *
 from serrate.nn.layers.pairs import *
 from serrate.nn.layers.pooling import *
+from serrate.nn.layers.recurrent import *
 from serrate.nn.layers.resampling import *
 from serrate.nn.layers.transformer import *
 from serrate.nn.layers.wrappers import *
@@ -44,6 +46,7 @@ __all__ += transformer.__all__
 __all__ += basic.__all__
 __all__ += wrappers.__all__
 __all__ += resampling.__all__
+__all__ += recurrent.__all__
 __all__ += pairs.__all__
 __all__ += dropouts.__all__
 __all__ += classifiers.__all__
