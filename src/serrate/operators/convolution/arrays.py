@@ -114,7 +114,7 @@ def convolve_transposed(
             chosen = allocate((len(filters), len(weights)), filters.dtype)
             _choose_taps(chosen, filters, weights)
         other = chosen.reshape(groups, -1, weight.shape[1], len(sweep.taps)).swapaxes(0, 1)
-        target = out[..., *outputs]
+        target = out[outputs]
         if target.flags.c_contiguous:
             _slide(target, framed, other, bias, sweep)
         else:

@@ -70,7 +70,7 @@ def _(input: np.ndarray, window: Window, sizes: Shape) -> np.ndarray:
     for number, met in enumerate(_taps(window, counts)):
         padded[met] += columns[:, :, number]
     inside = [slice(start, start + n) for start, n in zip(window.before, sizes, strict=True)]
-    return padded[..., *inside]
+    return padded[:, :, *inside]
 
 
 patches.derivative(

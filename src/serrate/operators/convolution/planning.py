@@ -3,7 +3,7 @@ by."""
 
 import itertools
 from math import gcd, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Sweep(NamedTuple):
 class Phase(NamedTuple):
     """Outputs of a transposed convolution that are one stride apart, and so meet the same taps."""
 
-    outputs: tuple[slice, ...]
+    outputs: tuple[Any, ...]  # An index.
     weights: np.ndarray  # The numbers of its taps.
     sweep: Sweep
 
@@ -62,7 +62,7 @@ class _Axis(NamedTuple):
     """A phase along one dimension. Output `q` of it reads the input at `q + shift` for each tap."""
 
     outputs: slice
-    count: int
+    length: int
     weights: range
     shifts: list[int]
 
@@ -87,16 +87,16 @@ def phases_of(window: Window, counts: Shape, sizes: Shape) -> list[Phase]:
         return []
     before = tuple(max(0, *(-min(each.shifts) for each in axes)) for axes in by_dimension)
     after = tuple(
-        max(0, *(each.count + max(each.shifts) - count for each in axes))
+        max(0, *(each.length + max(each.shifts) - count for each in axes))
         for axes, count in zip(by_dimension, counts, strict=True)
     )
     frame = _frame(counts, before, after)
 
     def phase(axes: tuple[_Axis, ...]) -> Phase:
-        starts = grid([np.arange(each.count) for each in axes], frame.steps)
+        starts = grid([np.arange(each.length) for each in axes], frame.steps)
         taps = grid(map(np.add, [each.shifts for each in axes], before), frame.steps)
-        sweep = Sweep(frame, starts, taps, axes[-1].count, 1)
+        sweep = Sweep(frame, starts, taps, axes[-1].length, 1)
         weights = grid([each.weights for each in axes], contiguous_strides(window.size))
-        return Phase(tuple(each.outputs for each in axes), weights, sweep)
+        return Phase((..., *(each.outputs for each in axes)), weights, sweep)
 
     return [phase(axes) for axes in itertools.product(*by_dimension)]

@@ -75,8 +75,9 @@ def _kernel(total: Type, vectors: int) -> Kernel:
     return tiled_convolution
 
 
-def _each_run(first: Any, count: Any, length: Any, visit: Any) -> None:
+def _each_run(span: Any, length: Any, visit: Any) -> None:
     """Cut a range at the multiples of `length`, and call `visit(outer, inner, done, size)`."""
+    first, count = span
     for outer in range(first // length, ceil_div(first + count, length)):
         start, stop = max(first, outer * length), min(first + count, (outer + 1) * length)
         visit(outer, start - outer * length, start - first, stop - start)
@@ -87,7 +88,7 @@ def _look_up(offsets: Any, first: Any, count: Any, table: Any, step: Any) -> Non
         for k in range(size):
             offsets[done + k] = outer * step + table[inner + k]
 
-    _each_run(first, count, len(table), copy)
+    _each_run((first, count), len(table), copy)
 
 
 def _pack(panel: Any, other: Any, g: Any, columns: Any, depths: Any) -> None:
@@ -108,7 +109,7 @@ def _pack(panel: Any, other: Any, g: Any, columns: Any, depths: Any) -> None:
                         for k, value in enumerate(adjacent(RUN, line, inner + top)):
                             panel[done + top + k, first + lane] = value
 
-    _each_run(*depths, other.shape[3], copy)
+    _each_run(depths, other.shape[3], copy)
 
 
 def _add_layer(sums: Any, image: Any, rows: Any, depths: Any, panel: Any, is_first: Any) -> None:
@@ -165,4 +166,4 @@ def _store(out: Any, bias: Any, sums: Any, g: Any, rows: Any, columns: Any) -> N
                         for j, value in enumerate(adjacent(RUN, sums, done + top + lane, left)):
                             target[j0 + left + j, inner + top + lane] = value + shifts[j]
 
-    _each_run(*rows, out.shape[3], copy)
+    _each_run(rows, out.shape[3], copy)

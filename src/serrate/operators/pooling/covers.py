@@ -49,7 +49,7 @@ class Sliding(NamedTuple):
         return counts
 
     def cells(self, sizes: Shape, counts: Shape) -> list[Cells]:
-        found = []
+        found: list[Cells] = []
         for size, count, taps, stride, before, after, gap in zip(
             sizes, counts, *self.window, strict=True
         ):
