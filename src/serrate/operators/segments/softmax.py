@@ -138,7 +138,7 @@ def _short_kernel(form: _Pass) -> Kernel:
             peak = _peak(form, x, at, start, stop)
 
             def term(i: Any) -> Any:
-                # The processor cannot foresee passes down the columns, so later lines are asked for.
+                # The processor cannot foresee passes down the columns.
                 if form.width is None:
                     for array in [out, x] if y is None else [out, x, y]:
                         for k in unrolled(0, _BAND, 64 // array.dtype.itemsize):
