@@ -14,7 +14,7 @@ from serrate.core import dtypes
 from serrate.core.operator import Api
 from serrate.core.registry import structured
 from serrate.core.tensor import Spec, Tensor
-from serrate.lang import float64, parallel, prefetch, row, scratch, unrolled
+from serrate.lang import float64, parallel, row, scratch
 from serrate.lang.kernels import Kernel, trusted_kernel
 from serrate.lang.maths import exp_nonpositive
 from serrate.lang.types import Type
@@ -43,8 +43,6 @@ from serrate.operators.segments.walking import (
 )
 
 _LONGEST_SUM = 2048  # In one lane, which bounds its rounding error.
-_BAND = 32  # Columns that go down a segment together.
-_AHEAD = 6  # A line is asked for 1 / _AHEAD of a piece before its turn.
 _FEW = 5  # Values that are done sooner one by one than under a mask.
 _SPECIALISED = 64  # Narrower lines get a kernel for their width, which needs no masked store.
 
@@ -60,18 +58,9 @@ class _Pass(NamedTuple):
 
 
 def _each_column(form: _Pass, x: Any, visit: Any, *given: Any) -> None:
-    """`visit(*given, j, at)`, where `at(i)` is the index of the column's element in line `i`.
-
-    In wide lines, `at(i, k)` is that of element `k` of the band of columns.
-    """
-    if form.width is None:
-        for left in range(0, x.shape[1], _BAND):
-            for j in row(left, min(left + _BAND, x.shape[1])):
-                visit(
-                    *given, j, lambda i, k=None, j=j, left=left: (i, j if k is None else left + k)
-                )
-    elif form.width != 1:
-        for j in row(form.width):
+    """`visit(*given, j, at)`, where `at(i)` is the index of the column's element in line `i`."""
+    if form.width != 1:
+        for j in row(form.width or x.shape[1]):
             visit(*given, j, lambda i, j=j: (i, j))
     else:
         visit(*given, 0, lambda i: (i,))
@@ -138,11 +127,6 @@ def _short_kernel(form: _Pass) -> Kernel:
             peak = _peak(form, x, at, start, stop)
 
             def term(i: Any) -> Any:
-                # The processor cannot foresee passes down the columns.
-                if form.width is None:
-                    for array in [out, x] if y is None else [out, x, y]:
-                        for k in unrolled(0, _BAND, 64 // array.dtype.itemsize):
-                            prefetch(array, *at(i + size // _AHEAD, k))
                 value = _term(form, x, y, at(i), peak)
                 if keeps_terms:
                     kept[*at(i - start)] = value
