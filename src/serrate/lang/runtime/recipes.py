@@ -1,8 +1,8 @@
 """Finds one of our own kernels in the cache without translating it again.
 
 Machine code is kept under a hash of its LLVM IR, which takes up to 0.1 s to generate. All that
-shapes one of our kernels is this package's source, the values that it closes over, its signature and
-the target. So a hash of those names a recipe: the code's key, and the facts needed to call it.
+shapes one of our kernels is this package's source, the values that it closes over, its signature
+and the target. So a hash of those names a recipe: the code's key, and the facts needed to call it.
 """
 
 import builtins
@@ -60,9 +60,9 @@ def recipe_of(function: ir.Function, code_key: str) -> Recipe:
 def key_for(function: FunctionType, signature: Signature, target: Target) -> str | None:
     """None unless the kernel is made of nothing but this package's source and plain values."""
     try:
-        return disk.key_for(
-            "recipe", _source_stamp(), _described((function, signature, target), [])
-        )
+        if (stamp := _source_stamp()) is None:
+            return None
+        return disk.key_for("recipe", stamp, _described((function, signature, target), []))
     except (_Unknown, OSError):
         return None
 
@@ -85,15 +85,15 @@ def write(key: str, recipe: Recipe) -> None:
 
 
 @cache
-def _source_stamp() -> str:
+def _source_stamp() -> str | None:
     """Changes with any file of the package. There is none if one has changed since the import."""
     stamps, folders = [sys.version, np.__version__, llvm.VERSIONS], [_PACKAGE]
     while folders:
-        for entry in os.scandir(folders.pop()):
+        for entry in list(os.scandir(folders.pop())):
             if entry.name.endswith(".py"):
                 status = entry.stat()
                 if max(status.st_mtime_ns, status.st_ctime_ns) >= config.IMPORTED_AT:
-                    raise _Unknown
+                    return None
                 stamps.append(
                     f"{entry.path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
                 )
