@@ -1,7 +1,9 @@
 """Carrying an entry's function and arguments over to a framework, and the results back."""
 
 import dataclasses
+import dis
 import functools
+import re
 import types
 from typing import NamedTuple
 
@@ -26,6 +28,10 @@ def short_name(constant):
     return str(constant).rpartition(".")[2]
 
 
+def ours_named(path):
+    return functools.reduce(getattr, path.split("."), serrate)
+
+
 def is_scaffolding(value):
     """Whether it is a lambda or a wrapper of the database's own."""
     return isinstance(value, types.FunctionType) and value.__globals__["__name__"].startswith(
@@ -35,7 +41,8 @@ def is_scaffolding(value):
 
 def global_names(code):
     inner = [global_names(each) for each in code.co_consts if isinstance(each, types.CodeType)]
-    return set(code.co_names).union(*inner)
+    loads = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
+    return loads.union(*inner)
 
 
 class Carrier:
@@ -53,7 +60,7 @@ class Carrier:
             return ADAPTERS[entry.name]
         if entry.name.startswith("__") or entry.op is getattr(torch.Tensor, entry.name, None):
             return getattr(serrate.Tensor, entry.name)
-        return functools.reduce(getattr, entry.name.split("."), serrate)
+        return ours_named(entry.name)
 
     def carry(self, value):
         if value is torch:
@@ -94,7 +101,8 @@ class Carrier:
             fields = self.carry(dataclasses.asdict(value))
             return getattr(serrate.nn, type(value).__name__)(**fields)
         if callable(value) and (getattr(value, "__module__", None) or "").startswith("torch"):
-            return getattr(serrate, value.__name__)
+            # What is `linalg.lu` to a user calls itself `linalg_lu`.
+            return ours_named(re.sub("^(linalg|special|fft)_", r"\1.", value.__name__))
         return value
 
     def _scaffolding(self, function):
