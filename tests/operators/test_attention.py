@@ -115,6 +115,12 @@ def test_decoding():
         problem.check(problem.run())
 
 
+def test_compiled():
+    for seed in (1, 3):
+        problem = Problem(seed, "float32", [5, 0, 9])
+        problem.check(serrate.compile(problem.run)())
+
+
 def test_the_math_backend_agrees():
     for seed in range(4):
         problem = Problem(seed, "float32", [5, 0, 9])

@@ -35,7 +35,7 @@ def attend(operands: Operands, guides: Guides, settings: Settings) -> Tensor:
         guides = guides._replace(seed=randint(_SEEDS, (1,), device=query.device))
     by_token = query._strides[1] < query._strides[2] and 1 not in query._shape[1:3]
     if settings.max_length or any(each is not None for each in guides) or _is_learned(operands):
-        output = attention_forward(operands, guides, settings, by_token).output
+        output = attention_forward([*operands], [*guides], settings, by_token).output
     else:
         plain = settings.name, settings.scale, settings.causal
         output = attention_inference(*operands[:4], *plain, by_token)
@@ -269,7 +269,7 @@ def _kept(operands: Operands, guides: Guides, settings: Settings) -> Tensor:
     value = (places.unsqueeze(1) == places).float().expand(_rows(operands, guides), 1, -1, -1)
     value = keys.unpadded(value).expand(*key.shape[:3], -1)
     plain = Settings(settings.name, 1.0, False, settings.dropout)
-    return attention_forward(Operands(query, key, value), guides, plain, False).output != 0
+    return attention_forward([*Operands(query, key, value)], [*guides], plain, False).output != 0
 
 
 attention_forward.derivative(operands=_gradients, guides=None)
