@@ -49,6 +49,7 @@ def test_an_empty_batch_changes_nothing():
     running = serrate.ones(2), serrate.ones(2)
     functional.batch_norm(x, *running, weight, weight, True).sum().backward()
     assert [each.tolist() for each in (*running, weight.grad)] == [[1, 1], [1, 1], [0, 0]]
+    assert functional.batch_norm(serrate.ones(0), None, None, training=True).shape == (0,)
 
 
 def test_evaluation_keeps_the_statistics_that_it_used():

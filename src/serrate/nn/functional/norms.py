@@ -39,9 +39,10 @@ def batch_norm(
         _check_spread("batch_norm", input, prod(input._shape[:1] + input._shape[2:]))
     if eps < 0 or (training and eps == 0):
         raise ValueError(f"batch_norm: `eps` is {eps}; pass more than 0, or 0 when not training")
-    return functions.batch_norm(
-        input, weight, bias, running_mean, running_var, training, momentum, eps
-    )
+    settings = weight, bias, running_mean, running_var, training, momentum, eps
+    if input._shape == (0,):  # An empty batch may lack its channels too.
+        return functions.batch_norm(input.view(0, 0), *settings).view(0)
+    return functions.batch_norm(input, *settings)
 
 
 @takes_tensors
