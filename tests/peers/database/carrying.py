@@ -83,7 +83,7 @@ class Carrier:
             return functools.partial(function, *args, **keywords)
         if is_scaffolding(value):
             return self._scaffolding(value)
-        if self.framework is torch:
+        if self.framework is torch or type(value).__module__.startswith("torch.testing."):
             return value
         return self._counterpart(value)
 
