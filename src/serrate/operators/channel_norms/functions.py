@@ -48,7 +48,9 @@ def _with_running(
         input = operands[0]
         check_channels(name, input, groups, running_mean=running_mean, running_var=running_var)
         size = prod(input._shape[2:]) * (1 if groups else input._shape[0])
-        track_statistics(*running, results.mean.detach(), results.variance.detach(), momentum, size)
+        if 0 not in input._shape:
+            mean, variance = results.mean.detach(), results.variance.detach()
+            track_statistics(*running, mean, variance, momentum, size)
     return results
 
 
