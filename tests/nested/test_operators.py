@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import serrate as torch
+from serrate import nn
 from serrate.nested import nested_tensor
 from serrate.nn import functional as F
 from tests.nested.samples import FULL, LENGTHS, assert_like_a_loop, dense, jagged
@@ -52,6 +53,10 @@ ALONG_DENSE = """
     F.pad(x, (1, 2))
     x @ w.T
     x @ w[0]
+    F.pad(x, (1, 2), "reflect")
+    x.unfold(2, 2, 1).diagonal(0, -1, -2)
+    x.diag_embed()
+    x + x.new_ones(x.shape)
 """
 
 
@@ -129,6 +134,8 @@ OF_SOMETHING = """
     x.cumprod(1)
     x.diff(dim=1)
     x.roll(1, 1)
+    F.conv1d(x.mT, torch.arange(24.0).double().view(2, 4, 3), padding=1)
+    F.group_norm(x.mT, 2)
     x.narrow(1, 0, 1).sum(1)
 """
 
@@ -183,6 +190,16 @@ def test_embeddings_dropout_and_losses():
     assert F.mse_loss(rows, rows * 0).allclose(rows.values().square().mean())
 
 
+def test_bags_and_layers_that_draw_or_keep_statistics():
+    ids, table, x = nested_tensor([[2, 0], [], [1]]), dense(3, 4), jagged(FULL, 4)
+    assert F.embedding_bag(ids, table, mode="sum").allclose(F.embedding(ids, table).sum(1))
+    for layer in (nn.AlphaDropout(), nn.RReLU(), nn.PReLU(4), nn.BatchNorm1d(4)):
+        torch.manual_seed(0)
+        expected = layer.double()(x.values())
+        torch.manual_seed(0)
+        assert layer(x.mT if isinstance(layer, nn.BatchNorm1d) else x)._items().equal(expected)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.int64])
 @pytest.mark.parametrize("sizes", [(), (3,)])
 def test_one_giant_row_among_empty_ones(dtype, sizes):
@@ -229,6 +246,8 @@ def test_second_derivatives():
     x + torch.ones(5, 4)
     x.view(3, -1, 8).flatten(1).view(6, -1, 3)
     x.unique(dim=2)
+    torch.layer_norm(x, (12, 4))
+    x.split(1, 1)
 """)
 def test_what_has_no_jagged_result_is_refused(code):
     with pytest.raises((NotImplementedError, RuntimeError), match="jagged|ragged|shape"):

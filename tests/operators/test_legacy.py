@@ -45,7 +45,7 @@ def test_wrapping_a_tensor_keeps_its_history():
 
 @pytest.mark.parametrize(
     "call",
-    [torch.Tensor, torch.Tensor.stride, lambda x: x.view(torch.int32), lambda x: x.resize_(2)],
+    [torch.Tensor, torch.Tensor.stride, lambda x: x.view(torch.int16), lambda x: x.resize_(2)],
 )
 def test_only_a_dense_tensor_shows_its_storage(call):
     values = torch.tensor([3.0, 1.0, 2.0])
@@ -54,6 +54,6 @@ def test_only_a_dense_tensor_shows_its_storage(call):
         nested_tensor_from_jagged(values, torch.tensor([0, 1, 3])),
     ):
         before = repr(tensor)
-        with pytest.raises(NotImplementedError, match="make it dense"):
+        with pytest.raises(NotImplementedError, match="values()"):
             call(tensor)
         assert repr(tensor) == before

@@ -132,11 +132,10 @@ class Recorder:
                 key.append(arg.number)
             elif kind in _BY_VALUE:
                 key.append((kind, arg))
-            elif kind is list or (kind is tuple and op.takes_lists):
+            elif kind is list or (op.takes_lists and _holds_tensors(arg)):
                 arg = [view_of(each) if isinstance(each, Tensor) else each for each in arg]
                 reads += [each for each in arg if type(each) is View]
                 key.append(tuple([each.number for each in arg if type(each) is View]))
-                arg = arg if kind is list or key[-1] else tuple(arg)
             else:
                 key.append(kind)
             recorded.append(arg)
@@ -203,6 +202,10 @@ class Recorder:
                 storage.pending.remove(self)
                 if not storage.pending:
                     storage.pending = failure if is_new and slot in unfinished else None
+
+
+def _holds_tensors(arg: Any) -> bool:
+    return isinstance(arg, tuple) and any(isinstance(each, Tensor) for each in arg)
 
 
 def _structural(op: Operator) -> tuple[str, ...]:

@@ -44,9 +44,18 @@ def by_length(op: Operator, args: Any, input: JaggedTensor, dims: Sequence[int],
     back = tensor(np.argsort(order), device=input.device)
     if isinstance(short, Tensor):
         return _joined(op.name, short, long, results, back, dim)
+    if len(short) != len(long):
+        raise _irregular(op.name)
     columns = [[each[n] for each in results] for n in range(len(short))]
     joined = [_joined(op.name, *each, back, dim) for each in zip(short, long, columns, strict=True)]
     return getattr(short, "_make", tuple)(joined)
+
+
+def _irregular(caller: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"{caller}: its result for rows that differ in length is neither dense nor jagged; "
+        "use slices, unbind() or to_padded_tensor()"
+    )
 
 
 def _joined(
@@ -57,10 +66,7 @@ def _joined(
         n for n, pair in enumerate(zip(short.shape, long.shape, strict=True)) if len({*pair}) > 1
     ]
     if short._shape[:1] != (0,) or len(grows) > 1:
-        raise NotImplementedError(
-            f"{caller}: its result for rows that differ in length is neither dense nor jagged; "
-            "use unbind() or to_padded_tensor()"
-        )
+        raise _irregular(caller)
     if not grows:
         return cat([short, *parts])[back]
     (dim,) = grows

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from serrate.core.geometry import as_integers
+from serrate.core.geometry import as_integers, wrap_dims
 from serrate.core.registry import OPERATORS
 from serrate.core.tensor import Tensor
 from serrate.nested.jagged import JaggedTensor
+from serrate.nested.ragged import Ragged
 from serrate.nested.rules import refuse, rule
 from serrate.operators import indexing
 from serrate.operators.joining import cat
+from serrate.operators.resampling.borders import add_borders
 
 
 def _over_classes(name: str) -> Callable[..., Tensor]:
@@ -45,6 +47,93 @@ def _on_values(name: str) -> Callable[..., Tensor]:
 
 for _name in ("empty", "zeros", "ones", "full", "rand", "randn", "randint"):
     rule(f"{_name}_like")(_on_values(f"{_name}_like"))
+
+
+def _with_sizes(name: str) -> Callable[..., Any]:
+    """`x.new_zeros(x.shape)` and the like: a shape with ragged sizes gives a jagged tensor."""
+    function = OPERATORS[name].function
+
+    def new(input: JaggedTensor, *args: Any, **kwargs: Any) -> Any:
+        if "size" in kwargs:
+            args = kwargs.pop("size"), *args
+        size, *rest = args if args and isinstance(args[0], list | tuple) else (args,)
+        ragged = [dim for dim, each in enumerate(size) if isinstance(each, Ragged)]
+        if not ragged:
+            return function(input._values, size, *rest, **kwargs)
+        levels = tuple(size[ragged[0] : ragged[-1] + 1])
+        if levels != input._levels[: len(levels)] or size[0] != len(input):
+            refuse(name, input, f"has other rows than the shape {list(size)}")
+        packed = (*size[1 : ragged[0]], levels[-1].total, *size[ragged[-1] + 1 :])
+        return JaggedTensor(function(input._values, packed, *rest, **kwargs), levels, ragged[0] - 1)
+
+    return new
+
+
+for _name in ("new_empty", "new_zeros", "new_ones", "new_full"):
+    rule(_name)(_with_sizes(_name))
+
+
+def _over_last(name: str) -> Callable[..., Any]:
+    def check(input: Tensor, normalized_shape: Any, *args: Any, **kwargs: Any) -> Any:
+        count = len(normalized_shape) if isinstance(normalized_shape, list | tuple) else 1
+        if isinstance(input, JaggedTensor) and count > input.ndim - input._ragged_dims.stop:
+            refuse(name, input, f"does not end in the dense dimensions {normalized_shape}")
+        return NotImplemented
+
+    return check
+
+
+for _name in ("layer_norm", "native_layer_norm", "rms_norm"):
+    rule(_name)(_over_last(_name))
+
+
+@rule("diagonal")
+def _diagonal(input: JaggedTensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    dims = wrap_dims("diagonal", (dim1, dim2), input.ndim)
+    if not all(map(input._is_dense_dim, dims)):
+        refuse("diagonal", input, "has diagonals only in dense dimensions")
+    values = input._values.diagonal(offset, *map(input._values_dim, dims))
+    return JaggedTensor(
+        values, input._levels, input._packed - sum(n <= input._packed for n in dims)
+    )
+
+
+@rule("add_borders")
+def _add_borders(input: JaggedTensor, borders: Any, mode: str) -> Tensor:
+    if any(any(pair) for dim, pair in enumerate(borders) if not input._is_dense_dim(dim)):
+        refuse("pad", input, f"takes the mode {mode!r} only in dense dimensions")
+    pairs = {input._values_dim(dim): pair for dim, pair in enumerate(borders)}
+    return input._with_values(
+        add_borders(input._values, tuple(map(pairs.get, sorted(pairs))), mode)
+    )
+
+
+@rule("embedding_bag")
+def _embedding_bag(*args: Any, **kwargs: Any) -> Tensor:
+    """Each row is a bag."""
+    op = OPERATORS["embedding_bag"]
+    given = dict(zip(op.parameters, op.bind(*args, **kwargs), strict=True))
+    bags, weights = given["input"], given["per_sample_weights"]
+    if not isinstance(bags, JaggedTensor) or bags.ndim != 2 or given["offsets"] is not None:
+        raise ValueError(
+            f"embedding_bag: got {bags!r:.80}; pass jagged indices of shape [bags, ragged], "
+            "and no offsets"
+        )
+    weights = weights if weights is None else bags._values_of("embedding_bag", weights)
+    given |= {"input": bags._values, "offsets": bags.offsets(), "include_last_offset": True}
+    return op.function(**given | {"per_sample_weights": weights})
+
+
+def _over_channels(name: str) -> Callable[..., Tensor]:
+    """The channels are the first dense dimension, and every position of every row is a sample."""
+    function = OPERATORS[name].function
+    return lambda input, *args, **kwargs: input._with_items(
+        function(input._items(), *args, **kwargs)
+    )
+
+
+for _name in ("batch_norm", "prelu"):
+    rule(_name)(_over_channels(_name))
 
 
 @rule("constant_pad")

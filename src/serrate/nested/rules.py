@@ -7,6 +7,7 @@ the ragged dimensions themselves have rules of their own.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from inspect import CO_VARARGS
 from typing import Any, NoReturn
 
 from serrate.core.calling import first_jagged
@@ -72,7 +73,7 @@ def _intercept_composite(self: Any, op: Operator, args: Any, kwargs: dict[str, A
     result = _RULES[op.name](*args, **kwargs) if op.name in _RULES else NotImplemented
     if result is not NotImplemented:
         return result
-    if op.along is None:
+    if op.along is None or op.definition.__code__.co_flags & CO_VARARGS:
         return op.definition(*args, **kwargs)
 
     def run(bound: Sequence[Any]) -> Any:
@@ -173,7 +174,7 @@ def _each_result(result: Any, change: Callable[[Tensor], Tensor]) -> Any:
 def _rewrapped(caller: str, input: JaggedTensor, dims: Sequence[int], values: Tensor) -> Tensor:
     packed, grown = input._packed, values.ndim - input._values.ndim
     before = sum(dim <= packed for dim in dims)
-    if before and grown:
+    if before and grown < 0:  # What an operator adds comes last.
         packed += grown if before == len(dims) else -before
     if not 0 <= packed < values.ndim or values._shape[packed] != input._levels[-1].total:
         refuse(caller, input, "would lose its rows")

@@ -32,7 +32,7 @@ def filling(api: Api) -> Callable[[Callable[..., Any]], Primitive]:
     """Define an operator that replaces its first argument's values with draws."""
 
     def define(rule: Callable[..., Any]) -> Primitive:
-        op = structured(api=api, first="overwritten", random=True, out=False)(rule)
+        op = structured(api=api, first="overwritten", random=True, out=False, along=())(rule)
         op.derivative(input=None)
         return op
 
@@ -305,7 +305,7 @@ def normal(
     return normal_(result, mean, std, generator=generator).requires_grad_(requires_grad)
 
 
-@structured(api=Api.INTERNAL, random=True)
+@structured(api=Api.INTERNAL, random=True, along=())
 def gaussians(mean: Operand, std: Operand, generator: Source) -> Spec:
     """A draw from each of many normal distributions."""
     if not isinstance(std, Tensor):
@@ -410,7 +410,7 @@ def _(out: np.ndarray, spec: Spec, key: Key) -> None:
     draws.shuffle(out, places)
 
 
-@structured(random=True)
+@structured(random=True, along=(-1,))
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None
 ) -> Spec:
@@ -457,11 +457,6 @@ def dropout(
         raise ValueError(f"dropout: `p` is {p}; pass a probability, from 0 to 1")
     if not training or p == 0 or (isinstance(input, Tensor) and not input.numel()):
         return input
-    if isinstance(input, Tensor) and input.is_nested:
-        # Its values get the draws that they would as a dense tensor.
-        kept: Any = input.to(dtypes.boolean, copy=True)
-        bernoulli_(kept.values(), 1 - p, generator=generator)
-        return (scale_kept.inplace if inplace else scale_kept)(input, kept, _scale(p))
     output = thin(input, p, generator).output
     return input.copy_(output) if inplace else output
 
@@ -470,7 +465,7 @@ def _scale(p: float) -> float:
     return 1 / (1 - float(p)) if p < 1 else 0.0
 
 
-@structured(api=Api.INTERNAL, random=True, outputs=("output", "kept"))
+@structured(api=Api.INTERNAL, random=True, outputs=("output", "kept"), along=())
 def thin(input: Tensor, p: float, generator: Source) -> tuple[Spec, Spec]:
     """Dropout's result, and which elements it kept."""
     if not input._dtype.is_floating_point:

@@ -97,7 +97,7 @@ def _source(key: Key) -> Any:
     return np.random.Generator(np.random.Philox(key=seed % (1 << 64) << 64 | stream))
 
 
-@structured(api=Api.FUNCTION, random=True, out=False)
+@structured(api=Api.FUNCTION, random=True, out=False, along=())
 def poisson(input: Tensor, generator: Source = None) -> Spec:
     """A count from the Poisson distribution for each rate. The gradient is zero."""
     return floats_like("poisson", input)
@@ -112,7 +112,7 @@ def _(input: np.ndarray, key: Key) -> Any:
 poisson.derivative(input=zero_gradient)
 
 
-@structured(api=Api.FUNCTION, random=True, out=False)
+@structured(api=Api.FUNCTION, random=True, out=False, along=())
 def binomial(count: Tensor, prob: Tensor, generator: Source = None) -> Spec:
     """How many of `count` trials succeed, where `prob` is the probability that one does.
 
@@ -138,7 +138,7 @@ def _(count: np.ndarray, prob: np.ndarray, key: Key) -> Any:
 binomial.derivative(count=zero_gradient, prob=zero_gradient)
 
 
-@structured(api=Api.INTERNAL, random=True, out=False)
+@structured(api=Api.INTERNAL, random=True, out=False, along=())
 def standard_gamma(input: Tensor, generator: Source = None) -> Spec:
     """A draw from the gamma distribution of rate 1 for each concentration. None is zero.
 

@@ -111,8 +111,8 @@ def check_distribution(what, ours, theirs, dtype):
     for name in wanted:
         first, second = np.sort(got[name]), np.sort(wanted[name])
         size = max(np.median(np.abs(second)), np.median(wanted["mean magnitude"]))
-        blur = allowed * (floor + size)
         for low, high in ((first, second), (second, first)):
+            blur = allowed * (floor + np.maximum(size, np.abs(low)))  # Rounding grows with a value.
             ahead = np.arange(1, DRAWS + 1) - np.searchsorted(high, low + blur, side="right")
             if ahead.max() / DRAWS > FURTHEST:
                 quartiles = [np.percentile(each, (25, 50, 75)) for each in (first, second)]

@@ -119,7 +119,7 @@ def instance_norm(
     return _with_running(name, operands, running, use_input_stats, momentum, eps, groups).output
 
 
-@composite(api=Api.FUNCTION)
+@composite(api=Api.FUNCTION, along=(-1,))
 def group_norm(
     input: Tensor,
     num_groups: int,

@@ -24,7 +24,7 @@ def _check_part(name: str, dtype: dtypes.dtype) -> None:
         raise RuntimeError(f"{name}: the parts are {dtype}; convert them with float() or double()")
 
 
-@view_operator(api=Api.FUNCTION, view_dtype=dtypes.dtype.to_real)
+@view_operator(api=Api.FUNCTION, view_dtype=dtypes.dtype.to_real, along=())
 def view_as_real(input: Tensor) -> Geometry:
     """The same memory, with a last dimension for the real and the imaginary part."""
     _check_complex("view_as_real", input)

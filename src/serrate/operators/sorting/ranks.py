@@ -167,7 +167,7 @@ def _define_quantile(name: str, rule: str, skips_nan: bool) -> None:
         "The value below which the share `q` of the elements lie, along a dimension or of all. "
         f"If `q` is a vector, it gives the result's first dimension. {rule}"
     )
-    composite(api=Api.BOTH, out=True, autocast="float32")(quantile)
+    composite(api=Api.BOTH, out=True, autocast="float32", along="dim")(quantile)
 
 
 _define_quantile("quantile", "NaN wins.", skips_nan=False)

@@ -62,7 +62,7 @@ def _(sequence: Any, input: Any, out_int32: bool, right: bool, side: Any, sorter
     return places
 
 
-@composite(api=Api.FUNCTION, out=True)
+@composite(api=Api.FUNCTION, out=True, along=())
 def bucketize(
     input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
@@ -74,7 +74,7 @@ def bucketize(
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
 
-@structured(api=Api.FUNCTION)
+@structured(api=Api.FUNCTION, along=())
 def isin(
     elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
 ) -> Spec:
