@@ -202,6 +202,14 @@ __all__ = [
 
 # Loaded when they are first asked for, which keeps importing quick: packages of their own,
 _PACKAGES = [
+    "serialization",
+    "func",
+    "library",
+    "multiprocessing",
+    "profiler",
+    "utils",
+    "amp",
+    "cpu",
     "compiler",
     "masked",
     "signal",
@@ -220,6 +228,20 @@ _PACKAGES = [
 ]
 # and single names, with the module that holds each.
 _ELSEWHERE = {
+    "load": "serialization",
+    "save": "serialization",
+    "vmap": "func",
+    "is_anomaly_check_nan_enabled": "autograd.anomaly",
+    "is_anomaly_enabled": "autograd.anomaly",
+    "set_anomaly_enabled": "autograd.anomaly",
+    "GradScaler": "amp",
+    "autocast": "amp.autocast_mode",
+    "clear_autocast_cache": "amp.autocast_mode",
+    "get_autocast_dtype": "amp.autocast_mode",
+    "is_autocast_cache_enabled": "amp.autocast_mode",
+    "is_autocast_enabled": "amp.autocast_mode",
+    "set_autocast_dtype": "amp.autocast_mode",
+    "set_autocast_enabled": "amp.autocast_mode",
     "compile": "compiler",
     "binary_cross_entropy_with_logits": "nn.functional.numbered",
     "cosine_embedding_loss": "nn.functional.numbered",

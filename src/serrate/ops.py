@@ -34,3 +34,20 @@ class _Namespace:
 
 
 fbgemm = _Namespace("fbgemm", FBGEMM, "Operators with FBGEMM's names and signatures.")
+# The namespaces of `library.custom_op`.
+defined: dict[str, _Namespace] = {}
+
+
+def publish(namespace: str, name: str, operator: Callable[..., Any]) -> None:
+    if namespace in globals():
+        raise ValueError(f"custom_op: the namespace {namespace!r} is taken; choose another")
+    space = defined.setdefault(namespace, _Namespace(namespace, {}, "A program's own operators."))
+    space._operators[name] = vars(space)[name] = operator
+
+
+def __getattr__(name: str) -> _Namespace:
+    if name not in defined:
+        raise AttributeError(
+            f"serrate.ops has no namespace {name!r}; define its operators with library.custom_op"
+        )
+    return defined[name]

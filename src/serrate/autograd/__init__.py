@@ -1,6 +1,9 @@
 """Automatic differentiation."""
 
-from serrate.autograd import recording, tensor_methods, views  # noqa: F401
+from importlib import import_module as _import
+from typing import Any as _Any
+
+from serrate.autograd import graph, recording, tensor_methods, views  # noqa: F401
 from serrate.autograd.checking import GradcheckError, gradcheck, gradgradcheck
 from serrate.autograd.engine import backward, grad
 from serrate.autograd.function import Function
@@ -23,3 +26,15 @@ __all__ = [
     "no_grad",
     "set_grad_enabled",
 ]
+
+# Loaded when they are first asked for.
+_MODULES, _ANOMALY = ["functional", "profiler"], ["detect_anomaly", "set_detect_anomaly"]
+__all__ += [*_MODULES, *_ANOMALY, "graph"]
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _MODULES:
+        return _import(f"serrate.autograd.{name}")
+    if name in _ANOMALY:
+        return getattr(_import("serrate.autograd.anomaly"), name)
+    raise AttributeError(f"module 'serrate.autograd' has no attribute {name!r}")

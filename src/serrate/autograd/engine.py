@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from serrate.autograd import watching
 from serrate.autograd.grad_mode import set_grad_enabled
 from serrate.autograd.graph import AccumulateGrad, Grads, Node, accumulate
 from serrate.core.mode import local
@@ -179,15 +180,21 @@ class _Pass:
     def run(self) -> None:
         mode = local.mode
         outer, mode.after_pass = mode.after_pass, []
+        was_partial, mode.partial_pass = mode.partial_pass, self.targets is not None
         try:
-            self.walk()
+            mode.without_autocast(self.walk)
         finally:
+            mode.partial_pass = was_partial
             callbacks, mode.after_pass = mode.after_pass, outer
             for callback in callbacks:
                 callback()
 
     def walk(self) -> None:
-        waiting = self.waiting
+        waiting, step = self.waiting, self.step
+        if watching.detector is not None:
+            step = watching.detector.checking(step)
+        if local.mode.profiler is not None:
+            step = local.mode.profiler.timing_nodes(step)
         with set_grad_enabled(self.create_graph):
             for root, seed in self.roots:
                 self.send(None, root, seed)
@@ -198,7 +205,7 @@ class _Pass:
             heapq.heapify(ready)
             while ready:
                 node = heapq.heappop(ready)[2]
-                self.step(node)
+                step(node)
                 del waiting[node]
                 for edge in node._edges:
                     if edge is not None and (child := edge[0]) in waiting:
@@ -206,15 +213,16 @@ class _Pass:
                         if not waiting[child]:
                             heapq.heappush(ready, (-child._order, id(child), child))
 
-    def step(self, node: Node) -> None:
+    def step(self, node: Node) -> Grads:
+        """Run the node, and return the gradients that it gave."""
         grads = self.buffers.pop(node, None)
         if grads is None:
-            return
+            return []
         if node._hooks or self.capture:
             self.observe(node, grads)
         wanted = [edge is not None and edge[0] in self.waiting for edge in node._edges]
         if not any(wanted) and (self.capture or not isinstance(node, AccumulateGrad)):
-            return
+            return []
         hooks = node._hooks
         for hook in list(hooks.before.values()) if hooks else ():
             grads = _replaced(grads, hook(tuple(grads)))
@@ -227,6 +235,7 @@ class _Pass:
         for edge, is_wanted, each in zip(node._edges, wanted, found, strict=True):
             if is_wanted and edge is not None and each is not None:
                 self.send(node, edge, each)
+        return found
 
     def observe(self, node: Node, grads: Grads) -> None:
         """Show the gradients of the node's results to tensor hooks, `retain_grad` and `grad`."""

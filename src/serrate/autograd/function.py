@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from serrate.autograd import views
+from serrate.autograd import views, watching
 from serrate.autograd.grad_mode import no_grad
-from serrate.autograd.graph import Grads, Node, Saved, connect, next_order, released_error
+from serrate.autograd.graph import Grads, Node, Saved, connect, next_order, packed, released_error
 from serrate.core import writing
 from serrate.core.mode import local
 from serrate.core.tensor import Spec, Tensor, alias, check_dense, edge_of, uninitialised
@@ -87,6 +87,9 @@ class FunctionCtx(Node):
     def _release(self) -> None:
         if self._saved:
             self._saved = None
+
+    def _pack_saved(self) -> None:
+        self._saved = packed(self._saved)
 
     def _adopt(self, args: Sequence[Any], results: list[Any]) -> None:
         """Put the results in the graph. Those that are not ours to change are replaced."""
@@ -208,6 +211,8 @@ class Function:
         if any(ctx._edges):
             ctx._adopt(args, results)
         ctx._to_save = ctx._dirty = ctx._constant = ()
+        if any(ctx._edges):
+            watching.inspect_node(ctx)
         return tuple(results) if isinstance(output, tuple) else results[0]
 
 

@@ -8,10 +8,14 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from serrate.autograd import watching
+from serrate.autograd.grad_mode import no_grad
 from serrate.core import geometry
 from serrate.core.mode import local
 from serrate.core.storage import Storage
-from serrate.core.tensor import Edge, Spec, Tensor, on_storage, strided, uninitialised
+from serrate.core.tensor import Edge, Spec, Tensor, edge_of, on_storage, strided, uninitialised
+
+__all__ = ["Node", "saved_tensors_hooks"]
 
 Grads = list[Tensor | None]
 
@@ -68,6 +72,9 @@ class Node:
 
     def _release(self) -> None:
         """Let go of the saved tensors."""
+
+    def _pack_saved(self) -> None:
+        """Hand the saved tensors to the thread's `saved_tensors_hooks`."""
 
     def _hook_tables(self) -> Hooks:
         if self._hooks is None:
@@ -181,6 +188,61 @@ class Saved:
             tensor = tensor.detach()
             connect(tensor._carrier(), node, self.result)
         return tensor
+
+
+class Packed(Saved):
+    """A saved tensor that a hook has turned into something else. Its memory is not kept."""
+
+    __slots__ = ("edge", "origin", "restore", "value")
+
+    def __init__(self, saved: Saved) -> None:
+        pack, self.restore = local.mode.saving[-1]
+        self.result, self.version = saved.result, saved.version
+        self.origin = weakref.ref(saved.storage)
+        self.edge = edge_of(saved.tensor._carrier())
+        with no_grad():
+            self.value = pack(saved.tensor)
+
+    def unpack(self, node: Node) -> Tensor:
+        tensor = self.restore(self.value)
+        if not isinstance(tensor, Tensor):
+            raise TypeError(
+                f"saved_tensors_hooks: unpack_hook gave a {type(tensor).__name__}; return a tensor"
+            )
+        saved = Saved(tensor.detach(), self.result)
+        if saved.storage is self.origin():
+            saved.version = self.version
+        tensor = saved.unpack(node)
+        if self.edge is not None:
+            tensor._carrier()._edge = self.edge
+        return tensor
+
+
+def packed(saved: Any) -> Any:
+    """What a node keeps, with each saved tensor in it packed."""
+    if type(saved) is list:
+        return [packed(each) for each in saved]
+    return Packed(saved) if type(saved) is Saved else saved
+
+
+class saved_tensors_hooks:
+    """In this block, what is kept for `backward` is `pack_hook(tensor)` in place of each tensor.
+
+    `unpack_hook` turns that back into a tensor when it is needed. Only the innermost pair applies.
+    """
+
+    def __init__(
+        self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]
+    ) -> None:
+        self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
+
+    def __enter__(self) -> None:
+        local.mode.saving.append((self.pack_hook, self.unpack_hook))
+        watching.count_users(1)
+
+    def __exit__(self, *exception: object) -> None:
+        local.mode.saving.pop()
+        watching.count_users(-1)
 
 
 def released_error(node: Node) -> RuntimeError:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from serrate.autograd import views
-from serrate.autograd.graph import Grads, Node, Saved, next_order, released_error
+from serrate.autograd.graph import Grads, Node, Saved, next_order, packed, released_error
 from serrate.core.operator import Operator
 from serrate.core.tensor import Tensor, edge_of
 from serrate.core.writing import may_share_memory
@@ -144,7 +144,11 @@ class OperatorNode(Node):
     def _unpack(self, saved: Any) -> Any:
         if type(saved) is list:
             return [self._unpack(each) for each in saved]
-        return saved.unpack(self) if type(saved) is Saved else saved
+        return saved.unpack(self) if isinstance(saved, Saved) else saved
+
+    def _pack_saved(self) -> None:
+        assert self._saved is not None
+        self._saved = {name: packed(each) for name, each in self._saved.items()}
 
     def _release(self) -> None:
         if self._plan.tensors or self._plan.results:
@@ -164,7 +168,7 @@ def _each(arg: Any, change: Callable[[Tensor], Any]) -> Any:
     return [_each(item, change) for item in arg] if isinstance(arg, list | tuple) else arg
 
 
-def record(op: Operator, args: tuple[Any, ...], results: tuple[Tensor, ...]) -> None:
+def record(op: Operator, args: tuple[Any, ...], results: tuple[Tensor, ...]) -> Node | None:
     node, count = None, 0
     for result in results:
         if result._dtype._is_inexact:
@@ -176,12 +180,14 @@ def record(op: Operator, args: tuple[Any, ...], results: tuple[Tensor, ...]) -> 
         node._save_arguments(args)
         if node._plan.results:
             node._save_results(results)
+    return node
 
 
-def record_write(op: Operator, args: tuple[Any, ...], write: Callable[[], None]) -> None:
+def record_write(op: Operator, args: tuple[Any, ...], write: Callable[[], None]) -> Node | None:
     target = args[0]
     if not target._dtype._is_inexact:
-        return write()
+        write()
+        return None
     views.check_rewritable(op.name + "_", target)
     node = OperatorNode(op, args)
 
@@ -197,3 +203,4 @@ def record_write(op: Operator, args: tuple[Any, ...], write: Callable[[], None])
     write()
     node._save_results((target,))
     views.rewrite_history(target, node)
+    return node

@@ -34,13 +34,17 @@ def guarded(op: Operator, store: Callable[[Any, Any], Any] | None = None) -> Cal
 
     @wraps(definition)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if (tracer := local.mode.tracer) is not None and tracer.knows(op):
+            return tracer.composite(op, args, kwargs)
         if store and "out" in kwargs:
             out = kwargs.pop("out")
-            result = call(*args, **kwargs)
-            return result if out is None else store(result, out)
+            if out is None:
+                return call(*args, **kwargs)
+            return store(local.mode.without_autocast(call, *args, **kwargs), out)
         try:
             if casts and (autocast := local.mode.autocast):
-                args, kwargs = op.unbind(autocast(op, op.bind(*args, **kwargs)))
+                converted, keywords = op.unbind(autocast(op, op.bind(*args, **kwargs)))
+                return local.mode.without_autocast(call, *converted, **keywords)
             if op.meets_jagged:
                 found = first_jagged((*args, *kwargs.values()) if kwargs else args)
                 if found is not None:

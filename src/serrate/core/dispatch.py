@@ -19,8 +19,15 @@ UNTRACKED: Any = object()
 def dispatch(op: Operator, args: tuple[Any, ...], out: Any = None, inplace: bool = False) -> Any:
     """Call a structured operator or a view, with all of its arguments in order."""
     mode = local.mode
-    if mode.intercepted and mode.autocast and op.autocast and out is None and not inplace:
-        args = mode.autocast(op, args)
+    if mode.intercepted:
+        if mode.tracer is not None:
+            return mode.tracer.dispatch(op, args, out, inplace)
+        if mode.profiler is not None and mode.profiler.passing is not args:
+            return mode.profiler.time_call(op, args, out, inplace)
+        if mode.autocast and op.autocast:
+            args = mode.autocast(op, args) if out is None and not inplace else args
+            # A jagged tensor's rule may call other operators.
+            return mode.without_autocast(_dispatch_again, op, args, out, inplace)
     try:
         tensors = op.tensors(args)
     except TypeError:
@@ -61,6 +68,12 @@ def dispatch(op: Operator, args: tuple[Any, ...], out: Any = None, inplace: bool
     if tracked:
         hooks.record(op, args, results)
     return op.results_type(*results) if op.outputs else results[0]
+
+
+def _dispatch_again(op: Operator, args: tuple[Any, ...], out: Any, inplace: bool) -> Any:
+    if (profiler := local.mode.profiler) is not None:
+        profiler.passing = args  # It is being timed already.
+    return dispatch(op, args, out, inplace)
 
 
 def _for_complex(op: Operator) -> Operator:

@@ -9,6 +9,6 @@ from typing import Any
 # (view) -> its edge, brought up to date with its base's history.
 refresh_view: Callable[[Any], Any]
 # (operator, arguments, results): give the results a place in the graph.
-record: Callable[[Any, tuple[Any, ...], tuple[Any, ...]], None]
+record: Callable[[Any, tuple[Any, ...], tuple[Any, ...]], Any]
 # (operator, arguments, write): call `write`, which overwrites the first argument, and record that.
-record_write: Callable[[Any, tuple[Any, ...], Callable[[], None]], None]
+record_write: Callable[[Any, tuple[Any, ...], Callable[[], None]], Any]

@@ -13,7 +13,11 @@ class Mode:
         "grad_enabled",
         "inference",
         "intercepted",
+        "partial_pass",
+        "profiler",
         "recorder",
+        "saving",
+        "tracer",
     )
 
     def __init__(self) -> None:
@@ -23,14 +27,30 @@ class Mode:
         self.devices: list[Any] = [None]
         self.autocast: Callable[[Any, tuple[Any, ...]], tuple[Any, ...]] | None = None
         self.recorder: Any = None
+        self.profiler: Any = None
+        self.tracer: Any = None  # It takes each outermost call, for `export`.
+        self.intercepted = False  # Any of the last four is on: one check covers them all.
+        self.saving: list[Any] = []  # Hooks on saved tensors, innermost last.
+        self.partial_pass = False  # The running backward pass wants only some leaves' gradients.
         self.after_pass: list[Callable[[], None]] = []  # For the running backward pass to call.
-        self.intercepted = False  # Either of the last two is on: one check covers both.
 
     def intercept(self, **handlers: Any) -> None:
-        """Set `autocast` or `recorder`."""
+        """Set `autocast`, `recorder`, `profiler` or `tracer`."""
         for name, handler in handlers.items():
             setattr(self, name, handler)
-        self.intercepted = self.autocast is not None or self.recorder is not None
+        self.intercepted = not (
+            self.autocast is self.recorder is self.profiler is self.tracer is None
+        )
+
+    def without_autocast(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        autocast = self.autocast
+        if autocast is None:
+            return function(*args, **kwargs)
+        self.intercept(autocast=None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.intercept(autocast=autocast)
 
 
 class _Local(threading.local):

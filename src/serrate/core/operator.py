@@ -87,8 +87,9 @@ class Operator:
     dynamic: bool = False
     # Whether the arguments must share a device, which is made current for the call.
     guard: bool = True
-    # Which way autocast should take the arguments.
-    autocast: Literal["narrow", "float32"] | None = None
+    # Which way autocast should take the arguments: to its dtype, to float32, to the widest among
+    # them, or nowhere. With any of these, it leaves alone the operators that this one calls.
+    autocast: Literal["narrow", "float32", "promote", "keep"] | None = None
     # The parameter that names the dimensions along which it acts, or those dimensions, counted from
     # the end. None of them, `()`, means that it treats each element apart from the others.
     along: str | tuple[int, ...] | None = None

@@ -128,7 +128,8 @@ def _with_out(op: Operator) -> Callable[..., Any]:
 def _in_place(op: Operator, name: str) -> Callable[..., Any]:
     def copy_result(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         # The derivative may need the old values, which the copy is about to overwrite.
-        result = op.function(self.clone() if local.mode.grad_enabled else self, *args, **kwargs)
+        source = self.clone() if local.mode.grad_enabled else self
+        result = local.mode.without_autocast(op.function, source, *args, **kwargs)
         writing.check_target(name, self, Spec(result._shape, result._dtype), result.device, True)
         writing.check_same_shape(name, self, result._shape)
         return self.copy_(result)

@@ -89,7 +89,7 @@ def caller(op: Operator, inplace: bool) -> Callable[..., Any]:
             args = args + defaults if len(args) == required else op.bind(*args)
         mode = local.mode
         if general or mode.intercepted:
-            if general or inplace or mode.recorder is None or mode.autocast:
+            if general or inplace or mode.recorder is None or mode.autocast or mode.profiler:
                 return dispatch(op, args, None, inplace)
             return _record(op, specs, args, mode)
 

@@ -112,7 +112,7 @@ linear.derivative(
 )
 
 
-@composite(out=True)
+@composite(out=True, autocast="narrow")
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Vectors count as a row or a column, and leading dimensions broadcast."""
     if not isinstance(input, Tensor) or not isinstance(other, Tensor):
@@ -182,14 +182,14 @@ def check_ranks(name: str, left: Tensor, right: Tensor, ranks: tuple[int, int]) 
         )
 
 
-@composite(out=True)
+@composite(out=True, autocast="keep")
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """A matrix times a vector."""
     check_ranks("mv", input, vec, (2, 1))
     return matmul(input, vec)
 
 
-@composite(out=True)
+@composite(out=True, autocast="keep")
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The sum of two vectors' products."""
     check_ranks("dot", input, tensor, (1, 1))

@@ -29,7 +29,7 @@ def addbmm(
     return added("addbmm", mm, (input, left, right), beta, alpha)
 
 
-@composite(api=Api.ALL, out=True, autocast="narrow")
+@composite(api=Api.ALL, out=True, autocast="keep")
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -49,7 +49,7 @@ def addr(
     return added("addr", outer, [each.to(dtype) for each in (input, vec1, vec2)], beta, alpha)
 
 
-@composite(out=True)
+@composite(out=True, autocast="keep")
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """The dot product of two vectors, the first of them conjugated."""
     return dot(input.conj(), other)

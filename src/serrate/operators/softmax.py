@@ -129,7 +129,7 @@ def _check(name: str, input: Tensor, dim: int) -> Spec:
 
 
 def _define(name: str, forward: _Sweep, backward: _Sweep) -> tuple[Primitive, Primitive]:
-    @structured(name=name + "_forward", api=Api.INTERNAL, along="dim", autocast="float32")
+    @structured(name=name + "_forward", api=Api.INTERNAL, along="dim")
     def op(input: Tensor, dim: int) -> Spec:
         """The operator, once its input has the dtype that was asked for."""
         return _check(name, input, dim)

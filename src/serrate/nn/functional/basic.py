@@ -4,6 +4,7 @@ from typing import Any
 
 from serrate import _functions
 from serrate.core.calling import takes_tensors
+from serrate.core.mode import local
 from serrate.core.tensor import Tensor
 
 # Pickles look for these here.
@@ -47,13 +48,19 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the input's last dimension."""
     if not isinstance(weight, Tensor) or not (bias is None or isinstance(bias, Tensor)):
         return matmul.linear(input, weight, bias)  # It says which is wrong.
+    is_fused = bias is None or (
+        len(bias._shape) == 1 and not bias._shape == (1,) != weight._shape[:1]
+    )
+    if len(weight._shape) != 1 and is_fused:
+        return matmul.linear(input, weight, bias)
+    if autocast := local.mode.autocast:  # The bias is added apart, but is converted with the rest.
+        input, weight, bias = autocast(matmul.linear, (input, weight, bias))
     if len(weight._shape) == 1:  # One output, with no dimension of its own.
         product = input @ weight
         return product if bias is None else product + bias
-    if bias is not None and (len(bias._shape) != 1 or bias._shape == (1,) != weight._shape[:1]):
-        product = matmul.linear(input, weight, None)  # The fused bias is one for each output.
-        return product + bias.expand(product.shape)
-    return matmul.linear(input, weight, bias)
+    assert bias is not None
+    product = matmul.linear(input, weight, None)  # The fused bias is one for each output.
+    return product + bias.expand(product.shape)
 
 
 @takes_tensors

@@ -33,7 +33,9 @@ def view_as_real(input: Tensor) -> Geometry:
     return Geometry(shape, (*[2 * step for step in input._strides], 1), 2 * input._offset)
 
 
-@view_operator(api=Api.FUNCTION, view_dtype=dtypes.dtype.to_complex, along=(-1,))
+@view_operator(
+    api=Api.FUNCTION, view_dtype=dtypes.dtype.to_complex, along=(-1,), autocast="float32"
+)
 def view_as_complex(input: Tensor) -> Geometry:
     """The same memory, with each pair along the last dimension as one complex number."""
     _check_part("view_as_complex", input._dtype)
@@ -93,7 +95,7 @@ def _(out: np.ndarray, real: np.ndarray, imag: np.ndarray) -> None:
 from_parts.derivative(real=lambda grad: real(grad), imag=lambda grad: imag(grad))
 
 
-@composite(api=Api.FUNCTION, out=True)
+@composite(api=Api.FUNCTION, out=True, autocast="float32")
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """Complex numbers with these magnitudes and angles."""
     _joined("polar", abs, angle)

@@ -35,7 +35,7 @@ def _framing(
     return hop, width, pad(window, (before, n_fft - width - before))
 
 
-@composite()
+@composite(autocast="float32")
 def stft(
     input: Tensor,
     n_fft: int,

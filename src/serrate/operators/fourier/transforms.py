@@ -103,7 +103,9 @@ def _define(kind: str, summary: str) -> list[Callable[..., Tensor]]:
         function.__name__ = function.__qualname__ = kind + suffix
         where = f"{where} dimensions" if suffix else where
         function.__doc__ = f"{summary}, along {where}.{_SIZES.format('s' if suffix else 'n')}"
-        defined.append(composite(api=Api.INTERNAL, out=True, along="dim")(function))
+        defined.append(
+            composite(api=Api.INTERNAL, out=True, along="dim", autocast="float32")(function)
+        )
     return defined
 
 

@@ -219,7 +219,7 @@ def index_add(
     return assign, input, dim, (index,), source, alpha, "index_add"
 
 
-@updating(out=True, along="dim")
+@updating(out=True, along="dim", autocast="promote")
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Update:
     """With each slice of `source` in place of the slice that its index names. The last one wins."""
     dim, index = one_dim("index_copy", input, dim, index)

@@ -83,7 +83,7 @@ def linalg_det(A: Tensor) -> Tensor:
     return rounded(determinant(matrices("linalg.det", A, square=True)), A)
 
 
-@public(Api.BOTH, out=False)
+@public(Api.BOTH, out=False, autocast="keep")
 def det(input: Tensor) -> Tensor:
     """The determinant of each matrix."""
     return linalg_det(input)
@@ -96,13 +96,13 @@ def linalg_slogdet(A: Tensor) -> Any:
     return results("linalg.slogdet", A, sign, logarithm)
 
 
-@public(Api.BOTH)
+@public(Api.BOTH, autocast="keep")
 def slogdet(input: Tensor) -> Any:
     """Each determinant's sign and the logarithm of its size, which do not overflow."""
     return linalg_slogdet(input)
 
 
-@public(Api.BOTH, out=False)
+@public(Api.BOTH, out=False, autocast="keep")
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of each determinant, which is NaN for a negative one."""
     sign, logarithm = log_determinant(matrices("logdet", input, square=True))

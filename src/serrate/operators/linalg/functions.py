@@ -72,7 +72,7 @@ def linalg_matrix_exp(input: Tensor) -> Tensor:
     return rounded(matrix_exponential(matrices("linalg.matrix_exp", input, square=True)), input)
 
 
-@public(Api.BOTH, out=False)
+@public(Api.BOTH, out=False, autocast="keep")
 def matrix_exp(input: Tensor) -> Tensor:
     """The exponential of each matrix: the sum of its powers over their factorials."""
     return linalg_matrix_exp(input)

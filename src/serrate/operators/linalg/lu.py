@@ -160,7 +160,7 @@ def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> Any:
     return tuple(_factored("lu", A, pivot, False))[: 3 if get_infos else 2]
 
 
-@public(Api.FUNCTION, outputs=("P", "L", "U"))
+@public(Api.FUNCTION, outputs=("P", "L", "U"), autocast="keep")
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> Any:

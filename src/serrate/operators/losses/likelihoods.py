@@ -3,6 +3,8 @@
 import math
 import warnings
 
+from serrate.core.operator import Api
+from serrate.core.registry import composite
 from serrate.core.tensor import Tensor
 from serrate.operators.losses.common import (
     Flag,
@@ -93,7 +95,7 @@ def _variances(input: Tensor, var: Tensor | float) -> Tensor:
     return var
 
 
-@loss
+@composite(api=Api.INTERNAL)
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,

@@ -88,7 +88,7 @@ def soft_margin_loss(
     return reduced(-logsigmoid(wide(input, dtype) * target), reduction, dtype)
 
 
-@loss
+@composite(api=Api.INTERNAL)
 def multilabel_soft_margin_loss(
     input: Tensor,
     target: Tensor,

@@ -79,7 +79,7 @@ def _carried(total: Any, term: Any, factor: Any) -> Any:
     return term + factor * total
 
 
-@structured(api=Api.ALL, along="dim", autocast="float32")
+@structured(api=Api.ALL, along="dim")
 def cumsum(input: Tensor, dim: int, *, dtype: DType = None) -> Spec:
     """The running sum along a dimension. Integers and bools give int64."""
     wrap_dim("cumsum", dim, input.ndim)

@@ -184,7 +184,7 @@ _NORMS = {
 }
 
 
-@structured(api=Api.INTERNAL, along="dim", autocast="float32", static=("p",))
+@structured(api=Api.INTERNAL, along="dim", static=("p",))
 def vector_norm(input: Tensor, p: Number, dim: Dims, keepdim: bool) -> Spec:
     """The p-norm, with the dimensions taken together as one vector."""
     check_floating("norm", input._dtype)
@@ -268,7 +268,7 @@ PEAK = Fold("max")
 _LOG_SUM_EXP = Fold("add", shifted_exp, _unshifted_log, cost=4)
 
 
-@structured(along="dim", autocast="float32")
+@structured(along="dim")
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Spec:
     """`log(sum(exp(input)))` over some dimensions, without overflow."""
     dtype = input._dtype if input._dtype.is_floating_point else dtypes.get_default_dtype()

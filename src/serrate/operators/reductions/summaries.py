@@ -109,7 +109,7 @@ def _result_dtype(input: Tensor, aweights: Any = None) -> dtypes.dtype:
     return dtype if dtype._is_inexact else dtypes.get_default_dtype()
 
 
-@composite()
+@composite(autocast="keep")
 def cov(
     input: Tensor,
     *,
@@ -125,7 +125,7 @@ def cov(
     return matrix.squeeze().to(_result_dtype(input, aweights))
 
 
-@composite()
+@composite(autocast="keep")
 def corrcoef(input: Tensor) -> Tensor:
     """Pearson's correlations of the rows, where each column is an observation."""
     matrix = _covariances(input, 1, None, None)

@@ -61,7 +61,7 @@ def twin_terms(input: np.ndarray, dtype: DType) -> np.ndarray:
     return input.astype(np.int64 if input.dtype.kind in "biu" else np.float64)
 
 
-@structured(name="sum", along="dim", autocast="float32")
+@structured(name="sum", along="dim")
 def total(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Spec:
     """The sum over some dimensions, or all. Integers and bools are added as int64."""
     return Spec(reduced_shape("sum", input, dim, keepdim), total_dtype("sum", input, dtype))

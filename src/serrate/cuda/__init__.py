@@ -1,6 +1,7 @@
 """What a script asks before it picks a device. This release keeps no tensors on a GPU."""
 
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any
 
 from serrate.core.geometry import as_integer
@@ -79,3 +80,9 @@ def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
     """Move each GPU's generator to a position that `get_rng_state_all` gave."""
     if count := len(list(new_states)):
         raise RuntimeError(f"set_rng_state_all: got {count} states, but there is no GPU; pass none")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "amp":
+        return import_module("serrate.cuda.amp")
+    raise AttributeError(f"module 'serrate.cuda' has no attribute {name!r}")

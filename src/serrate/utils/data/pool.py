@@ -1,0 +1,103 @@
+"""The loader's side of its workers. Each answers its requests in the order that it got them."""
+
+import os
+import pickle
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import wait
+from typing import Any, NoReturn
+
+from serrate.multiprocessing import cause_of_exit
+from serrate.utils.data import transport
+from serrate.utils.data.reading import Reader
+from serrate.utils.data.worker import WorkerInfo, serve
+
+# How long a worker may take to finish the batch in hand, once it has been told to stop.
+_GRACE_SECONDS = 2.0
+
+
+def _stop(owner: int, processes: list[Any], connections: list[Any]) -> None:
+    if os.getpid() != owner:  # A forked child is dropping its copy of the pool.
+        return
+    try:
+        for connection in connections:
+            with suppress(OSError):
+                connection.send(None)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for process in processes:
+            process.join(max(deadline - time.monotonic(), 0))
+    finally:
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.join()
+        for connection in connections:
+            connection.close()
+
+
+class Pool:
+    """The workers stop when `close` is called, when this is collected, or at exit."""
+
+    def __init__(
+        self,
+        context: Any,
+        count: int,
+        reader: Reader,
+        seed: int,
+        prepare: Callable[[int], Any] | None,
+    ) -> None:
+        self.processes: list[Any] = []
+        self._connections: list[Any] = []
+        self.close = weakref.finalize(self, _stop, os.getpid(), self.processes, self._connections)
+        try:
+            for number in range(count):
+                info = WorkerInfo(number, count, seed + number, reader.dataset)
+                ours, theirs = context.Pipe()
+                self._connections.append(ours)
+                with theirs:
+                    args = theirs, reader, info, prepare
+                    process = context.Process(target=serve, args=args, daemon=True)
+                    process.start()
+                self.processes.append(process)
+        except BaseException:
+            self.close()
+            raise
+
+    def request(self, worker: int, number: int, keys: Any) -> None:
+        """Ask for a batch of pass `number`."""
+        message = number, pickle.dumps(keys)
+        with suppress(ConnectionError):  # A death is reported when an answer is awaited.
+            self._connections[worker].send(message)
+
+    def answer(self, workers: Sequence[int], number: int, timeout: float) -> tuple[int, Any]:
+        """The next answer in pass `number` from any of these workers, and whose it is."""
+        awaited = {self._connections[each]: each for each in workers}
+        sentinels = {process.sentinel: each for each, process in enumerate(self.processes)}
+        while True:
+            ready: list[Any] = wait([*awaited, *sentinels], timeout or None)
+            if not ready:
+                for process in self.processes:
+                    process.kill()
+                raise RuntimeError(
+                    f"DataLoader timed out: no batch came in {timeout} seconds; raise `timeout`"
+                )
+            for dead in sentinels.keys() & ready:
+                self._report_death(sentinels[dead])
+            worker = min((awaited[each] for each in ready), key=workers.index)
+            try:
+                label, *parts = transport.receive(self._connections[worker])
+            except (EOFError, ConnectionError):
+                self._report_death(worker)
+            if label == number:
+                return worker, transport.unpack(*parts)
+
+    def _report_death(self, worker: int) -> NoReturn:
+        process = self.processes[worker]
+        process.join(_GRACE_SECONDS)
+        cause = cause_of_exit(process.exitcode or 0)
+        raise RuntimeError(
+            f"DataLoader worker {worker} (pid {process.pid}) exited unexpectedly, with {cause}; "
+            "check that memory sufficed, or set num_workers=0 to see the fault in this process"
+        ) from None
