@@ -246,6 +246,7 @@ def test_second_derivatives():
     x + torch.ones(5, 4)
     x.view(3, -1, 8).flatten(1).view(6, -1, 3)
     x.unique(dim=2)
+    x.quantile(torch.rand(12).double(), 2)
     torch.layer_norm(x, (12, 4))
     x.split(1, 1)
 """)

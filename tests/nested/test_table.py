@@ -25,9 +25,12 @@ def calls(row, op):
         args = list(op.bind(*args, **kwargs))
         position = op.parameters.index(op.along) if isinstance(op.along, str) else None
         given = () if op.elementwise else op.along if position is None else args[position]
-        if isinstance(args[0], serrate.Tensor) and args[0].numel() and args[0].ndim:
-            if given is not None and (position is None or given not in ((), [])):
-                yield args, position, {dim % args[0].ndim for dim in flatten(given)}
+        has_rows = isinstance(args[0], serrate.Tensor) and args[0].numel() and args[0].ndim
+        # A vector of quantiles would come before the batch, and is refused.
+        adds_first = "quantile" in op.name and getattr(args[1], "ndim", 0)
+        is_named = given is not None and (position is None or given not in ((), []))
+        if has_rows and is_named and not adds_first:
+            yield args, position, {dim % args[0].ndim for dim in flatten(given)}
 
 
 def as_jagged(args, position, op, lengths):

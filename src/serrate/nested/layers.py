@@ -87,6 +87,13 @@ for _name in ("layer_norm", "native_layer_norm", "rms_norm"):
     rule(_name)(_over_last(_name))
 
 
+@rule("quantile", "nanquantile")
+def _quantile(input: Tensor, q: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(q, Tensor) and q.ndim:
+        refuse("quantile", input, "must keep its batch first, so takes one `q` at a time")
+    return NotImplemented
+
+
 @rule("diagonal")
 def _diagonal(input: JaggedTensor, offset: int, dim1: int, dim2: int) -> Tensor:
     dims = wrap_dims("diagonal", (dim1, dim2), input.ndim)

@@ -36,7 +36,8 @@ def batch_norm(
     Otherwise the running ones are used.
     """
     if training:
-        _check_spread("batch_norm", input, prod(input._shape[:1] + input._shape[2:]))
+        shape = input._items()._shape if input.is_nested else input._shape  # type: ignore[attr-defined]
+        _check_spread("batch_norm", input, prod(shape[:1] + shape[2:]))
     if eps < 0 or (training and eps == 0):
         raise ValueError(f"batch_norm: `eps` is {eps}; pass more than 0, or 0 when not training")
     settings = weight, bias, running_mean, running_var, training, momentum, eps
