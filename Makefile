@@ -36,6 +36,6 @@ $(OURS) $(PEERS):
 	touch $@
 
 .venv-peers/with-peers: pyproject.toml scripts/install-peers | $(PEERS)
-	$(PEERS) $(INSTALL) --editable '.[test]'
+	$(PEERS) $(INSTALL) --editable '.[test,examples]'
 	scripts/install-peers $(PEERS)
 	touch $@
