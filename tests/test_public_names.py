@@ -21,6 +21,9 @@ MODULES = [
     *(f"serrate.{name}" for name in ("accelerator", "backends", "mps", "sparse", "testing", "xpu")),
     *(f"serrate.backends.{name}" for name in ("cuda", "cudnn", "mkldnn", "mps")),
     *(f"serrate.nn{name}" for name in ("", ".attention", ".functional", ".init", ".utils")),
+    *(f"serrate.nn.{name}" for name in ("grad", "parallel", "parameter")),
+    *(f"serrate.nn.modules.{name}" for name in ("module", "utils")),
+    *(f"serrate.nn.utils.{name}" for name in ("parametrizations", "parametrize", "rnn")),
     *(f"serrate.{name}" for name in ("rec", "rec.quant", "tables")),
     *(f"serrate.ao.{name}" for name in ("quantization", "nn.quantized.dynamic")),
 ]

@@ -1,23 +1,29 @@
 """Ways to fill a tensor with its first values. Each works in place, unrecorded, and returns it."""
 
 import math
+import warnings
 from collections.abc import Callable
 from statistics import NormalDist
+from typing import Any
 
 from serrate._functions import empty, eye, where
 from serrate.autograd.grad_mode import no_grad
 from serrate.core import dtypes
 from serrate.core.generator import Generator
 from serrate.core.tensor import Tensor
+from serrate.operators.linalg.qr import linalg_qr
 
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
     "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
+    "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -141,21 +147,27 @@ def _proposals(
     return from_the_bell if chance > 0.7 else from_an_exponential
 
 
-def _spread(name: str, tensor: Tensor, gain: float, mode: str | None) -> float:
-    """`gain / sqrt(fan)`, for a weight of shape [outputs, inputs, ...].
-
-    No mode averages the fans.
-    """
+def _calculate_fan_in_and_fan_out(tensor: Tensor, name: str = "init") -> tuple[int, int]:
+    """For a weight of shape [outputs, inputs, ...]. Programs call this, and the next, by name."""
     if tensor.ndim < 2:
         raise ValueError(
             f"{name}: shape {list(tensor.shape)} has no inputs and outputs; use uniform_ or normal_"
         )
     outputs, inputs, *window = tensor.shape
-    fans = {"fan_in": inputs, "fan_out": outputs}
-    if mode is not None and mode.lower() not in fans:
+    return inputs * math.prod(window), outputs * math.prod(window)
+
+
+def _calculate_correct_fan(tensor: Tensor, mode: str, name: str = "init") -> int:
+    if mode.lower() not in ("fan_in", "fan_out"):
         raise ValueError(f"{name}: the mode is {mode!r}; use 'fan_in' or 'fan_out'")
-    fan = (inputs + outputs) / 2 if mode is None else fans[mode.lower()]
-    return gain / math.sqrt(fan * math.prod(window)) if tensor.numel() else 0.0
+    return _calculate_fan_in_and_fan_out(tensor, name)[mode.lower() == "fan_out"]
+
+
+def _spread(name: str, tensor: Tensor, gain: float, mode: str | None) -> float:
+    """`gain / sqrt(fan)`. No mode averages the fans."""
+    fans = _calculate_fan_in_and_fan_out(tensor, name)
+    fan = sum(fans) / 2 if mode is None else _calculate_correct_fan(tensor, mode, name)
+    return gain / math.sqrt(fan) if tensor.numel() else 0.0
 
 
 def _uniform_with_spread(tensor: Tensor, std: float, generator: Source) -> Tensor:
@@ -195,3 +207,63 @@ def kaiming_normal_(
     """Draw normally, with variance `calculate_gain(nonlinearity, a)**2 / fan`."""
     std = _spread("kaiming_normal_", tensor, calculate_gain(nonlinearity, a), mode)
     return normal_(tensor, 0.0, std, generator)
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill a convolution's weight so that it passes on as many channels as it can, unchanged."""
+    if tensor.ndim not in (3, 4, 5) or groups < 1 or len(tensor) % groups:
+        raise ValueError(
+            f"dirac_: got shape {list(tensor.shape)} and {groups} groups; pass 3 to 5 dimensions, "
+            "of which the groups divide the first"
+        )
+    if tensor.numel():
+        centres = tensor.zero_()[:, :, *(size // 2 for size in tensor.shape[2:])]
+        centres.unflatten(0, (groups, -1)).diagonal(0, 1, 2).fill_(1)
+    return tensor
+
+
+def orthonormal_columns(tall: Tensor) -> Tensor:
+    """What Gram and Schmidt would make of the columns. Those that are orthonormal stay."""
+    columns, triangle = linalg_qr(tall.to(dtypes.widened(tall.dtype)))
+    signs = triangle.diagonal(0, -2, -1).sgn().unsqueeze(-2)
+    return (columns * where(signs == 0, 1, signs)).to(tall.dtype)
+
+
+@no_grad()
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Source = None) -> Tensor:
+    """Draw orthonormal rows, or columns if there are fewer of those, times `gain`.
+
+    All dimensions after the first count as one.
+    """
+    if tensor.ndim < 2:
+        raise ValueError(f"orthogonal_: the shape is {list(tensor.shape)}; pass two or more sizes")
+    if not tensor.numel() or tensor.is_meta:
+        return tensor
+    rows, columns = len(tensor), math.prod(tensor.shape[1:])
+    draws = tensor.new_empty(
+        max(rows, columns), min(rows, columns), dtype=dtypes.widened(tensor.dtype)
+    )
+    tall = orthonormal_columns(draws.normal_(generator=generator)) * gain
+    return tensor.copy_((tall.T if rows < columns else tall).reshape(tensor.shape))
+
+
+@no_grad()
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Source = None) -> Tensor:
+    """Draw a matrix normally, but make a share of each column zero, rounded up."""
+    if tensor.ndim != 2 or not 0 <= sparsity <= 1:
+        raise ValueError(
+            f"sparse_: got shape {list(tensor.shape)} and sparsity {sparsity}; "
+            "pass a matrix, and a share from 0 to 1"
+        )
+    lots = tensor.new_empty(tensor.shape, dtype=dtypes.float64).uniform_(generator=generator)
+    dropped = lots.argsort(dim=0) < math.ceil(sparsity * len(tensor))
+    return normal_(tensor, 0.0, std, generator).masked_fill_(dropped, 0)
+
+
+def __getattr__(name: str) -> Any:
+    """Old programs leave off the underscore."""
+    if f"{name}_" not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    warnings.warn(f"nn.init.{name} is an old name; use {name}_", FutureWarning, stacklevel=2)
+    return globals()[f"{name}_"]

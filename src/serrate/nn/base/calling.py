@@ -7,8 +7,11 @@ from typing import Any
 
 from serrate.autograd.graph import RemovableHandle
 from serrate.core.mode import local
+from serrate.nn.base.everywhere import CALL_HOOKS, CALL_OPTIONS, warn_of_full_hook
 from serrate.nn.base.gradient_hooks import GradientWatch
 from serrate.nn.base.hooks import Hook, Hooked, HookTable
+
+_BACKWARD = ("_backward_pre_hooks", "_backward_hooks")
 
 
 def _no_forward(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -31,6 +34,7 @@ class Calling(Hooked):
             or self._forward_pre_hooks
             or self._backward_hooks
             or self._backward_pre_hooks
+            or CALL_OPTIONS
         ):
             return _HookedCall(self, args, kwargs).run()
         if self._compiled_by is None:
@@ -83,10 +87,18 @@ class Calling(Hooked):
         """
         return self._add_hook(self._backward_hooks, hook, prepend)
 
+    def register_backward_hook(self, hook: Hook) -> RemovableHandle:
+        """The older name of `register_full_backward_hook`. It warns that it means the same."""
+        warn_of_full_hook("register_backward_hook")
+        return self.register_full_backward_hook(hook)
 
-def _listed(module: Calling, table: HookTable) -> deque[tuple[Hook, set[str]]]:
+
+def _listed(module: Calling, table: str) -> deque[tuple[Hook, set[str]]]:
     """The hooks as they are now, with their options. Running them may change the table."""
-    return deque((hook, module._hook_options.get(key, set())) for key, hook in table.items())
+    sources = (CALL_HOOKS[table], CALL_OPTIONS), (getattr(module, table), module._hook_options)
+    return deque(
+        (hook, options.get(key, set())) for hooks, options in sources for key, hook in hooks.items()
+    )
 
 
 class _HookedCall:
@@ -97,18 +109,18 @@ class _HookedCall:
 
     def run(self) -> Any:
         module, watch = self.module, None
-        before, after = module._backward_pre_hooks, module._backward_hooks
         try:
-            for hook, options in _listed(module, module._forward_pre_hooks):
+            for hook, options in _listed(module, "_forward_pre_hooks"):
                 self.edit_arguments(hook, options)
+            before, after = ([hook for hook, _ in _listed(module, table)] for table in _BACKWARD)
             if (before or after) and local.mode.grad_enabled:
-                watch = GradientWatch(module, [*before.values()], [*after.values()])
+                watch = GradientWatch(module, before, after)
                 self.args = watch.enter(self.args)
             if module._compiled_by is None:
                 self.output = module.forward(*self.args, **self.kwargs)
             else:
                 self.output = module._compiled_by.call(module.forward, self.args, self.kwargs)
-            self.waiting = _listed(module, module._forward_hooks)
+            self.waiting = _listed(module, "_forward_hooks")
             while self.waiting:
                 self.edit_output(*self.waiting.popleft())
         except Exception:
@@ -136,7 +148,7 @@ class _HookedCall:
     def clean_up(self) -> None:
         """Run the hooks that must run whatever happens. The first error stays the one raised."""
         if self.waiting is None:
-            self.waiting = _listed(self.module, self.module._forward_hooks)
+            self.waiting = _listed(self.module, "_forward_hooks")
         for hook, options in self.waiting:
             try:
                 if "always_call" in options:

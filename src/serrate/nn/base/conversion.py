@@ -8,14 +8,17 @@ from serrate.autograd.grad_mode import no_grad
 from serrate.core import devices, dtypes
 from serrate.core.tensor import Tensor
 from serrate.nn.base.tree import Tree
-from serrate.nn.parameter import Parameter
+from serrate.nn.parameter import UninitializedTensorMixin
 
 Convert = Callable[[Tensor], Tensor]
 
 
 @no_grad()
-def _convert_in_place(parameter: Parameter, convert: Convert) -> None:
+def _convert_in_place(parameter: Tensor, convert: Convert) -> None:
     """The object stays, so that optimizers and modules that share it need not be told."""
+    if isinstance(parameter, UninitializedTensorMixin):
+        parameter._plainly(lambda plain: _convert_in_place(plain, convert))
+        return
     data = convert(parameter)
     grad = None if parameter.grad is None else convert(parameter.grad)
     if data is not parameter:
@@ -44,8 +47,11 @@ class Conversion(Tree):
         for parameter in self._parameters.values():
             if parameter is not None:
                 _convert_in_place(parameter, fn)
-        converted = {name: fn(each) for name, each in self._buffers.items() if each is not None}
-        self._buffers.update(converted)
+        for name, buffer in list(self._buffers.items()):
+            if isinstance(buffer, UninitializedTensorMixin):
+                _convert_in_place(buffer, fn)
+            elif buffer is not None:
+                self._buffers[name] = fn(buffer)
         return self
 
     def to(self, *args: Any, non_blocking: bool = False, **kwargs: Any) -> Self:
@@ -110,6 +116,25 @@ class Conversion(Tree):
     def cuda(self, device: Any = None) -> Self:
         """Move the parameters and buffers to a GPU. This release has none, and says so."""
         return self._apply(lambda tensor: tensor.cuda(device))
+
+    def xpu(self, device: Any = None) -> Self:
+        """Move to an Intel GPU. There is no such backend, and it says so."""
+        return self.to("xpu")
+
+    def ipu(self, device: Any = None) -> Self:
+        """Move to an IPU. There is no such backend, and it says so."""
+        return self.to("ipu")
+
+    def mtia(self, device: Any = None) -> Self:
+        """Move to an MTIA. There is no such backend, and it says so."""
+        return self.to("mtia")
+
+    def share_memory(self) -> Self:
+        """Let other processes write to the members. This release cannot, and says so."""
+        raise NotImplementedError(
+            "share_memory: tensors cannot be shared between processes; use threads, or send "
+            "state_dict() to the other process"
+        )
 
     def cpu(self) -> Self:
         """Move every member to the host's memory."""

@@ -1,17 +1,15 @@
 """The tables in which a module keeps its hooks."""
 
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any
 
 from serrate.autograd.graph import RemovableHandle
+from serrate.nn.base.everywhere import CALL_HOOKS, Hook
 from serrate.nn.base.members import Members
 
-Hook = Callable[..., Any]
 HookTable = OrderedDict[int, Hook]
 
 _TABLES = (
-    *("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"),
+    *CALL_HOOKS,
     *("_state_dict_pre_hooks", "_state_dict_hooks"),
     *("_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"),
 )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from serrate.autograd.grad_mode import no_grad
 from serrate.core.tensor import Tensor, strided
-from serrate.nn.parameter import Parameter
+from serrate.nn.parameter import Parameter, is_lazy
 
 Action = Callable[[], object]
 
@@ -54,8 +54,12 @@ class Load(list[str]):
 
     def put_tensor(self, module: Any, name: str, key: str, new: Any, assign: bool) -> None:
         own = getattr(module, name)
+        if is_lazy(own) and is_lazy(new):
+            return
         if fault := _misfit(own, new, assign):
             self.append(f"{key}: {fault}")
+        elif is_lazy(own) and not assign:
+            self.change(partial(_shape_lazy, own, type(own)), new, lambda: None)
         elif assign:
             if isinstance(own, Parameter):
                 new = new if isinstance(new, Parameter) else Parameter(new, requires_grad=False)
@@ -79,6 +83,17 @@ def _run(actions: list[Action]) -> None:
         action()
 
 
+def _shape_lazy(own: Any, kind: type[Tensor], new: Tensor | None) -> None:
+    """Give a lazy tensor the shape and values of another. With None, make it lazy again."""
+    if new is not None:
+        if is_lazy(own):  # It may be shared, and so be loaded twice.
+            own.materialize(new.shape)
+        own.copy_(new)
+    elif not is_lazy(own):
+        own.data = own.new_empty(0)
+        own.__class__ = kind
+
+
 def _assign(module: Any, name: str, new: Tensor) -> None:
     if name in module._buffers:
         module._buffers[name] = new
@@ -89,7 +104,9 @@ def _assign(module: Any, name: str, new: Tensor) -> None:
 def _misfit(own: Tensor, new: Any, assign: bool) -> str | None:
     if not isinstance(new, Tensor):
         return f"the value is a {type(new).__name__}, not a tensor"
-    if new.shape != own.shape:
+    if is_lazy(new):
+        return "the value has no shape yet; call its module once before saving it"
+    if not is_lazy(own) and new.shape != own.shape:
         return f"size mismatch: {list(new.shape)} was given, and the model has {list(own.shape)}"
     if new.layout is not strided and (not assign or isinstance(own, Parameter)):
         return f"the value is {new.layout}; make it dense"

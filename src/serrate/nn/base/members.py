@@ -3,6 +3,7 @@
 from typing import Any
 
 from serrate.core.tensor import Tensor
+from serrate.nn.base.everywhere import MEMBER_HOOKS
 from serrate.nn.base.table import Table
 from serrate.nn.parameter import Buffer, Parameter
 
@@ -75,6 +76,10 @@ class Members:
                 f"{type(self).__name__}: the parameter {name!r} was computed from other tensors; "
                 "compute it in forward(), or detach it"
             )
+        if MEMBER_HOOKS[table] and (value is not None or kind is not Parameter):
+            for hook in list(MEMBER_HOOKS[table].values()):
+                if (answer := hook(self, name, value)) is not None:
+                    value = answer
         if name not in members:  # One that is replaced keeps its place in the order.
             self._discard(name)
         vars(self).pop(name, None)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from textwrap import indent
-from typing import Self
+from typing import Any, Self
 
 from serrate.nn.base.calling import Calling
 from serrate.nn.base.conversion import Conversion
+from serrate.nn.base.members import Members
 from serrate.nn.base.state import State
 
 
@@ -17,10 +18,17 @@ class Module(Calling, State, Conversion):
     """
 
     training: bool
+    call_super_init = False  # A subclass sets it to pass arguments on to bases listed after this.
 
-    def __init__(self) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
         self.training = True
+        if self.call_super_init:
+            super(Members, self).__init__(*args, **kwargs)
+        elif args or kwargs:
+            raise TypeError(
+                f"{type(self).__name__}: Module.__init__ got {[*args, *kwargs]}; pass it nothing"
+            )
 
     def train(self, mode: bool = True) -> Self:
         """Tell this module and all below it whether they are being trained, as dropout asks."""

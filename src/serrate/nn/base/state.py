@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from serrate.autograd.graph import RemovableHandle
@@ -9,6 +10,7 @@ from serrate.core.tensor import Tensor
 from serrate.nn.base.hooks import Hook, Hooked, HookTable
 from serrate.nn.base.loading import IncompatibleKeys, Load
 from serrate.nn.base.tree import Tree
+from serrate.nn.parameter import is_lazy
 
 _EXTRA = "_extra_state"
 _ASSIGN = "assign_to_params_buffers"
@@ -49,6 +51,18 @@ class State(Tree, Hooked):
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)` after loading. It may edit the two lists."""
         return self._add_hook(self._load_state_dict_post_hooks, hook)
+
+    def _register_state_dict_hook(self, hook: Hook) -> RemovableHandle:
+        """The older `register_state_dict_post_hook`, whose hook may return the dict."""
+        return self.register_state_dict_post_hook(partial(_editing, hook))
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Hook, with_module: bool = False
+    ) -> RemovableHandle:
+        """The older `register_load_state_dict_pre_hook`, which programs still call."""
+        return self.register_load_state_dict_pre_hook(
+            hook if with_module else partial(_without_module, hook)
+        )
 
     def _overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(State, method)
@@ -97,7 +111,7 @@ class State(Tree, Hooked):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         """Add this module's own state, not its children's. Subclasses may override it."""
         for name, tensor in self._saved_tensors().items():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+            destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
         if self._overrides("get_extra_state"):
             destination[prefix + _EXTRA] = self.get_extra_state()
 
@@ -170,6 +184,17 @@ class State(Tree, Hooked):
         if load is not error_msgs:  # The caller is not `load_state_dict`.
             error_msgs += load
             load.commit()
+
+
+def _editing(hook: Hook, module: State, state: dict[str, Any], *rest: Any) -> None:
+    answer = hook(module, state, *rest)
+    if answer is not None and answer is not state:
+        state.clear()
+        state.update(answer)
+
+
+def _without_module(hook: Hook, module: State, *args: Any) -> None:
+    hook(*args)
 
 
 def _load_tree(

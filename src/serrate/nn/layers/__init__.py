@@ -9,6 +9,7 @@ from serrate.nn.layers import (
     dicts,
     dropouts,
     embeddings,
+    lazy,
     lists,
     losses,
     norms,
@@ -28,6 +29,7 @@ from serrate.nn.layers.convolution import *
 from serrate.nn.layers.dicts import *
 from serrate.nn.layers.dropouts import *
 from serrate.nn.layers.embeddings import *
+from serrate.nn.layers.lazy import *
 from serrate.nn.layers.lists import *
 from serrate.nn.layers.losses import *
 from serrate.nn.layers.norms import *
@@ -54,6 +56,7 @@ __all__ += padding.__all__
 __all__ += dicts.__all__
 __all__ += embeddings.__all__
 __all__ += lists.__all__
+__all__ += lazy.__all__
 __all__ += losses.__all__
 __all__ += convolution.__all__
 __all__ += norms.__all__

@@ -158,7 +158,17 @@ class Hardtanh(_MayOverwrite):
 
     _shown: tuple[str, ...] = ("min_val", "max_val", "inplace")
 
-    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+    def __init__(
+        self,
+        min_val: float = -1.0,
+        max_val: float = 1.0,
+        inplace: bool = False,
+        min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:
+        # The last two are older names for the first two.
+        min_val = min_val if min_value is None else min_value
+        max_val = max_val if max_value is None else max_value
         if not min_val < max_val:
             raise AssertionError(f"Hardtanh: min_val {min_val} must be below max_val {max_val}")
         super().__init__(inplace)

@@ -49,3 +49,15 @@ class Affine(Layer):
         for parameter, value in ((self.weight, 1), (self.bias, 0)):
             if parameter is not None:
                 init.constant_(parameter, value)
+
+
+def factory_kwargs(kwargs: dict[str, Any] | None) -> dict[str, Any]:
+    """The keywords that a module should make its tensors with: `device`, `dtype`, `memory_format`,
+    and any in a dict under `factory_kwargs`."""
+    plain = dict(kwargs or {})
+    nested = plain.pop("factory_kwargs", {})
+    if wrong := (plain.keys() - {"device", "dtype", "memory_format"}) | (plain.keys() & nested):
+        raise TypeError(
+            f"factory_kwargs: got {sorted(wrong)}; pass device, dtype and memory_format, each once"
+        )
+    return plain | nested

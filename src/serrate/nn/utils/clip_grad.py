@@ -7,7 +7,13 @@ from serrate.autograd.grad_mode import no_grad
 from serrate.core import dtypes
 from serrate.core.tensor import Tensor
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+__all__ = [
+    "clip_grad_norm",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "clip_grads_with_norm_",
+    "get_total_norm",
+]
 
 Tensors = Tensor | Iterable[Tensor]
 
@@ -27,6 +33,62 @@ def _gradients(name: str, parameters: Tensors) -> list[Tensor]:
     return found
 
 
+def _total_norm(
+    name: str, tensors: list[Tensor], norm_type: float | str, must_be_finite: bool
+) -> Tensor:
+    order, tensors = float(norm_type), [each for each in tensors if each.numel()]
+    if not tensors:
+        return zeros(())
+    # In 16 bits a norm could overflow, and the scale would be coarse.
+    norms = [each.norm(order, dtype=dtypes.widened(each.dtype)) for each in tensors]
+    total = stack(norms).norm(order)
+    if must_be_finite and not total.isfinite():
+        raise RuntimeError(
+            f"{name}: the gradients' norm is {total.item()}; skip this step, or lower the "
+            "learning rate"
+        )
+    return total
+
+
+def _narrowed(total: Tensor, tensors: list[Tensor]) -> Tensor:
+    kinds = {each.dtype for each in tensors if each.numel() and not each.is_complex()}
+    return total.to(*kinds) if len(kinds) == 1 else total
+
+
+def _limit(name: str, max_norm: float) -> float:
+    if not float(max_norm) >= 0:
+        raise ValueError(f"{name}: max_norm is {max_norm}; pass zero or more")
+    return float(max_norm)
+
+
+def _scale_down(grads: list[Tensor], limit: float, total: Tensor) -> None:
+    scale = (limit / (total + 1e-6)).clamp(max=1.0)
+    for each in grads:
+        each.mul_(scale)
+
+
+@no_grad()
+def get_total_norm(
+    tensors: Tensors,
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of the tensors as one vector. `foreach` is as for `clip_grad_norm_`."""
+    listed = [tensors] if isinstance(tensors, Tensor) else tensors
+    dense = [each.coalesce().values() if each.is_sparse else each for each in listed]
+    return _narrowed(_total_norm("get_total_norm", dense, norm_type, error_if_nonfinite), dense)
+
+
+@no_grad()
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """`clip_grad_norm_`, where the gradients' norm is known already."""
+    name = "clip_grads_with_norm_"
+    _scale_down(_gradients(name, parameters), _limit(name, max_norm), total_norm)
+
+
 @no_grad()
 def clip_grad_norm_(
     parameters: Tensors,
@@ -39,26 +101,14 @@ def clip_grad_norm_(
 
     Return the old norm. `foreach` picks among equivalent implementations, of which there is one.
     """
-    order, limit = float(norm_type), float(max_norm)
-    if not limit >= 0:
-        raise ValueError(f"clip_grad_norm_: max_norm is {max_norm}; pass zero or more")
-    grads = [each for each in _gradients("clip_grad_norm_", parameters) if each.numel()]
-    if not grads:
-        return zeros(())
-    # In 16 bits a norm could overflow, and the scale would be coarse.
-    total = stack([each.norm(order, dtype=dtypes.widened(each.dtype)) for each in grads]).norm(
-        order
-    )
-    if error_if_nonfinite and not total.isfinite():
-        raise RuntimeError(
-            f"clip_grad_norm_: the gradients' norm is {total.item()}; skip this step, or lower the "
-            "learning rate"
-        )
-    scale = (limit / (total + 1e-6)).clamp(max=1.0)
-    for each in grads:
-        each.mul_(scale)
-    kinds = {each.dtype for each in grads}
-    return total.to(*kinds) if len(kinds) == 1 else total
+    name = "clip_grad_norm_"
+    limit, grads = _limit(name, max_norm), _gradients(name, parameters)
+    total = _total_norm(name, grads, norm_type, error_if_nonfinite)
+    _scale_down(grads, limit, total)
+    return _narrowed(total, grads)
+
+
+clip_grad_norm = clip_grad_norm_  # Its older name.
 
 
 @no_grad()
