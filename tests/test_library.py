@@ -71,7 +71,7 @@ def test_lists_keywords_and_autocast():
     )
     library.register_autocast(times, "cpu", torch.bfloat16)
     with torch.autocast("cpu"):
-        found = times(xs, [1, 2], by=3)[1]
+        found = times(xs, torch.Size([1, 2]), by=3)[1]
     found.backward()
     assert (found.dtype, [x.grad.item() for x in xs]) == (torch.bfloat16, [0, 3])
 

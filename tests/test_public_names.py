@@ -10,6 +10,10 @@ import serrate
 
 PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = [
+    *(f"serrate.{name}" for name in ("amp", "cpu", "cpu.amp", "cuda.amp", "func", "library")),
+    *(f"serrate.{name}" for name in ("multiprocessing", "profiler", "utils")),
+    *(f"serrate.autograd.{name}" for name in ("functional", "graph", "profiler")),
+    *(f"serrate.utils.{name}" for name in ("checkpoint", "data")),
     *(f"serrate.{name}" for name in ("masked", "signal", "signal.windows", "special")),
     "serrate",
     "serrate.linalg",

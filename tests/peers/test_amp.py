@@ -59,8 +59,9 @@ def differences(torch, row):
                     yield row.path, "it lost precision on the way", number
 
 
-def test_every_operator_has_pytorchs_class(torch):
-    assert [each for row in COMPARED for each in differences(torch, row)] == []
+@pytest.mark.parametrize("row", COMPARED, ids=lambda row: row.path)
+def test_each_operator_has_pytorchs_class(torch, row):
+    assert list(differences(torch, row)) == []
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

@@ -39,7 +39,7 @@ class GradScaler:
             enabled = False
         if enabled and not 0 < backoff_factor < 1 < growth_factor:
             raise AssertionError(
-                f"GradScaler: backoff_factor is {backoff_factor} and growth_factor {growth_factor}; "
+                f"GradScaler: got {backoff_factor=} and {growth_factor=}; "
                 "the first must lie between 0 and 1, and the second above 1"
             )
         self._enabled, self._scale = enabled, _as_float32(init_scale)
@@ -85,7 +85,7 @@ class GradScaler:
         self._overflowed[id(optimizer)] = not all(finite)
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        """Unscale if that is still to do, and call `optimizer.step` unless a gradient overflowed."""
+        """Unscale if need be, and call `optimizer.step` unless a gradient overflowed."""
         if not self._enabled:
             return optimizer.step(*args, **kwargs)
         if "closure" in kwargs or any(map(callable, args)):

@@ -36,7 +36,7 @@ class _Detector:
         return checked_step
 
 
-def _refuse_nan(node: Node, grads: Grads) -> None:
+def _refuse_nan(node: Node, grads: list[Any]) -> None:
     for index, grad in enumerate(grads):
         if grad is None or grad.is_meta:
             continue

@@ -43,8 +43,9 @@ def guarded(op: Operator, store: Callable[[Any, Any], Any] | None = None) -> Cal
             return store(local.mode.without_autocast(call, *args, **kwargs), out)
         try:
             if casts and (autocast := local.mode.autocast):
-                converted, keywords = op.unbind(autocast(op, op.bind(*args, **kwargs)))
-                return local.mode.without_autocast(call, *converted, **keywords)
+                given = autocast(op, (*args, *kwargs.values()))
+                keywords = dict(zip(kwargs, given[len(args) :], strict=True))
+                return local.mode.without_autocast(call, *given[: len(args)], **keywords)
             if op.meets_jagged:
                 found = first_jagged((*args, *kwargs.values()) if kwargs else args)
                 if found is not None:

@@ -33,7 +33,8 @@ class _Call:
             returned = func(*[replaced.get(n, arg) for n, arg in enumerate(args)], **kwargs)
         if has_aux and not (isinstance(returned, tuple) and len(returned) == 2):
             raise RuntimeError(f"{name}: has_aux is set, so the function must return a pair")
-        self.result, self.aux = returned if has_aux else (returned, None)
+        parts: Any = returned if has_aux else (returned, None)
+        self.result, self.aux = parts
         self.outputs = self.tensors("a result", self.result)
         # Only then could anyone differentiate what we return.
         self.record = linked and _reaches_beyond(trees.leaves(returned), self.inputs)

@@ -57,7 +57,7 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     return (differences.norm(p, 1) if width else differences.sum(1)).to(input._dtype)
 
 
-@composite(api=Api.FUNCTION, along=(-1,))
+@composite(api=Api.FUNCTION, along=(-1,), autocast="keep")
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the last dimension."""
     given = [input1, input2, weight] if bias is None else [input1, input2, weight, bias]

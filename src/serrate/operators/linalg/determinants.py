@@ -77,7 +77,7 @@ def _log_determinant_gradient(
 log_determinant.derivative(A=_log_determinant_gradient)
 
 
-@public()
+@public(autocast="keep")
 def linalg_det(A: Tensor) -> Tensor:
     """The determinant of each matrix."""
     return rounded(determinant(matrices("linalg.det", A, square=True)), A)
@@ -89,7 +89,7 @@ def det(input: Tensor) -> Tensor:
     return linalg_det(input)
 
 
-@public(outputs=("sign", "logabsdet"))
+@public(outputs=("sign", "logabsdet"), autocast="keep")
 def linalg_slogdet(A: Tensor) -> Any:
     """Each determinant's sign and the logarithm of its size, which do not overflow."""
     sign, logarithm = log_determinant(matrices("linalg.slogdet", A, square=True))

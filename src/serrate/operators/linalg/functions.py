@@ -66,7 +66,7 @@ def _exponential_gradient(grad: Tensor, A: Tensor) -> Tensor:
 matrix_exponential.derivative(A=_exponential_gradient)
 
 
-@public(out=False)
+@public(out=False, autocast="keep")
 def linalg_matrix_exp(input: Tensor) -> Tensor:
     """The exponential of each matrix: the sum of its powers over their factorials."""
     return rounded(matrix_exponential(matrices("linalg.matrix_exp", input, square=True)), input)

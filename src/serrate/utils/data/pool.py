@@ -87,11 +87,11 @@ class Pool:
                 self._report_death(sentinels[dead])
             worker = min((awaited[each] for each in ready), key=workers.index)
             try:
-                label, *parts = transport.receive(self._connections[worker])
+                label, pickled, buffers = transport.receive(self._connections[worker])
             except (EOFError, ConnectionError):
                 self._report_death(worker)
             if label == number:
-                return worker, transport.unpack(*parts)
+                return worker, transport.unpack(pickled, buffers)
 
     def _report_death(self, worker: int) -> NoReturn:
         process = self.processes[worker]

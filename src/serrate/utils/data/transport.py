@@ -40,7 +40,7 @@ class _Pickler(pickle.Pickler):
             raise RuntimeError(
                 "DataLoader: a tensor's history cannot leave the worker; detach() the tensor"
             )
-        elements = np.require(data_of(obj), requirements="CW").reshape(-1).view(_BYTE)
+        elements = np.require(data_of(obj), requirements=["C", "W"]).reshape(-1).view(_BYTE)
         described = obj._shape, obj._dtype.name, obj.requires_grad
         attributes = {name: value for name, value in vars(obj).items() if name[0] != "_"}
         return _tensor_on, (pickle.PickleBuffer(elements), *described), attributes or None
