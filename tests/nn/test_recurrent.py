@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import pytest
 
@@ -9,6 +10,7 @@ import serrate
 from serrate import nested, nn
 from serrate.autograd import gradcheck, gradgradcheck
 from serrate.nn.utils import rnn
+from serrate.utils.checkpoint import checkpoint
 from tests.operators.table.rows import assert_close, flatten
 
 DOUBLE = {"dtype": serrate.float64}
@@ -160,3 +162,11 @@ def test_mistakes():
         nn.LSTM(2, 3)(serrate.ones(4, 1, 2), serrate.ones(1, 1, 3))
     with pytest.raises(ValueError, match="ragged, features"):
         nn.GRU(2, 3)(nested.nested_tensor([[1.0], [2.0, 3.0]]))
+
+
+def test_compiled_and_checkpointed():
+    layer, input = nn.LSTM(3, 4, **DOUBLE), serrate.randn(5, 2, 3, **DOUBLE)
+    expected = with_gradients(layer, input)
+    assert_close(serrate.compile(with_gradients)(layer, input), expected)
+    layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+    assert_close(with_gradients(layer, input), expected)

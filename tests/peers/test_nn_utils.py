@@ -14,9 +14,10 @@ from tests.peers.test_recurrent import normal, with_gradients
 
 pytestmark = pytest.mark.peers
 
-ABSENT = {
+LEFT_OUT = {
     "nn": {"intrinsic", "qat", "quantizable", "quantized"},  # Old paths to `torch.ao`.
     "nn.Module": {"T_destination", "dump_patches"},
+    "nn.parameter": {"UninitializedTensorMixin"},  # Ours is a subclass of `Tensor`.
     "nn.utils": {"stateless"},  # An old path to `func.functional_call`.
 }
 
@@ -31,7 +32,7 @@ def parameters(thing):
 def public_names(torch, path):
     owner = attrgetter(path)(torch)
     names = dir(owner) if path == "nn" else getattr(owner, "__all__", dir(owner))
-    return {name for name in names if not name.startswith("_")} - ABSENT.get(path, set())
+    return {name for name in names if not name.startswith("_")} - LEFT_OUT.get(path, set())
 
 
 def comparable(thing):
@@ -92,7 +93,7 @@ def test_lazy_layers(torch, name, arguments, shape):
         *[("weight_norm", {"dim": dim}) for dim in (0, None)],
         ("spectral_norm", {"n_power_iterations": 2}),
         ("parametrizations.spectral_norm", {}),
-        ("parametrizations.spectral_norm", {"name": "bias"}),
+        ("parametrizations.spectral_norm", {"name": "bias", "dim": 0}),
         *[
             ("parametrizations.orthogonal", {"orthogonal_map": name, "use_trivialization": flag})
             for name in ("matrix_exp", "cayley", "householder")

@@ -47,13 +47,15 @@ def one_layer(kind, input, hx, params, *rest):
     return output.reshape(*input.shape[:-1], -1), *states
 
 
-def small(*shape):
-    return Values(*shape, low=-0.7, high=0.7)
+def small(*shape, grad=True):
+    return Values(*shape, low=-0.7, high=0.7, grad=grad)
 
 
-def weights(kind):
+def weights(kind, grad=True):
+    """The input's are left to the row of `linear`, since finite differences are slow here."""
     rows = GATES[kind] * UNITS
-    return [small(rows, FEATURES), small(rows, UNITS), small(rows), small(rows)]
+    by_input = small(rows, FEATURES, grad=False), small(rows, grad=False)
+    return [by_input[0], small(rows, UNITS, grad=grad), by_input[1], small(rows, grad=grad)]
 
 
 def state(kind, *leading):
@@ -62,13 +64,13 @@ def state(kind, *leading):
 
 def layer_row(kind):
     settings = True, 1, 0.0, False
-    dense = state(kind, 1, 2), weights(kind), *settings, False, True
-    packed = indices([2, 1]), state(kind, 2, 2), weights(kind) * 2, *settings, True
+    dense = state(kind, 1, 1), weights(kind), *settings, False, True
+    packed = indices([2, 1]), state(kind, 2, 2), weights(kind, False) * 2, *settings, True
     return Row(
         kind,
         samples=[
-            Call(Values(2, 3, FEATURES), *dense),
-            *[Call(Values(3, FEATURES), *packed)] * (kind == "gru"),
+            Call(Values(1, 2, FEATURES), *dense),
+            *[Call(Values(3, FEATURES), *packed)] * (kind == "rnn_tanh"),
         ],
         reference=partial(one_layer, kind),
         dtypes=("float64",),

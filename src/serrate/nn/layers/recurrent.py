@@ -94,10 +94,9 @@ class RNNBase(_Recurrent):
         self._check_settings()
         self.dropout = float(dropout)
         gates, width = CELLS[mode].gates * hidden_size, proj_size or hidden_size
-        directions = ("", "_reverse") if bidirectional else ("",)
-        self._suffixes = [f"_l{layer}{each}" for layer in range(num_layers) for each in directions]
+        directions = 2 if bidirectional else 1
         for n, suffix in enumerate(self._suffixes):
-            features = input_size if n < len(directions) else width * len(directions)
+            features = input_size if n < directions else width * directions
             shapes = (gates, features), (gates, width), (gates,), (gates,), (width, hidden_size)
             for part, shape in zip(_PARTS, shapes, strict=True):
                 if self._has(part):
@@ -132,6 +131,11 @@ class RNNBase(_Recurrent):
 
     def _has(self, part: str) -> bool:
         return bool(self.proj_size) if part == "weight_hr" else self.bias or "bias" not in part
+
+    @property
+    def _suffixes(self) -> list[str]:
+        directions = ("", "_reverse") if self.bidirectional else ("",)
+        return [f"_l{layer}{each}" for layer in range(self.num_layers) for each in directions]
 
     @property
     def _all_weights(self) -> list[list[str]]:

@@ -26,7 +26,7 @@ _ELSEWHERE = {
 
 __all__ = ["rnn"]
 __all__ += clip_grad.__all__
-__all__ += ["parametrizations", "parametrize", *_ELSEWHERE]
+__all__ += [*_MODULES, *_ELSEWHERE]
 
 
 def __getattr__(name: str) -> _Any:

@@ -1,6 +1,7 @@
 """Keeping gradients within bounds."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from serrate._functions import stack, zeros
 from serrate.autograd.grad_mode import no_grad
@@ -75,7 +76,7 @@ def get_total_norm(
     foreach: bool | None = None,
 ) -> Tensor:
     """The norm of the tensors as one vector. `foreach` is as for `clip_grad_norm_`."""
-    listed = [tensors] if isinstance(tensors, Tensor) else tensors
+    listed: Iterable[Any] = [tensors] if isinstance(tensors, Tensor) else tensors
     dense = [each.coalesce().values() if each.is_sparse else each for each in listed]
     return _narrowed(_total_norm("get_total_norm", dense, norm_type, error_if_nonfinite), dense)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from serrate.autograd import grad as gradients_of
 from serrate.core import dtypes
-from serrate.core.memory import allocate
+from serrate.core.memory import allocate, row_major
 from serrate.core.mode import local
 from serrate.core.operator import Api
 from serrate.core.registry import structured
@@ -38,7 +38,7 @@ def recur(kind: str, operands: Operands, walk: Listed, batch_first: bool, revers
         return composed.recur(cell, operands, _on_host(walk, operands, batch_first), reverse)
     keeps = local.mode.grad_enabled and any(_is_learned(each) for each in operands)
     output, hidden, memory, *_ = recurrent_forward(
-        operands, walk, kind, batch_first, reverse, keeps
+        [*operands], walk, kind, batch_first, reverse, keeps
     )
     return output, hidden, memory if cell.remembers else None
 
@@ -126,13 +126,13 @@ def _packed(weight: np.ndarray | None, wide: np.dtype, transposes: bool) -> np.n
     width = panel_width(compute)
     panels = allocate((ceil_div(columns, width), depth, width), wide)
     if panels.size:
-        kernels.packer(compute, transposes)(panels, np.ascontiguousarray(weight))
+        kernels.packer(compute, transposes)(panels, row_major(weight))
     return panels
 
 
 def _adjacent(*arrays: np.ndarray | None) -> list[Any]:
     """In one layout, so that one kernel serves."""
-    return [None if each is None else np.ascontiguousarray(each) for each in arrays]
+    return [None if each is None else row_major(each) for each in arrays]
 
 
 @recurrent_forward.implementation
