@@ -1,5 +1,7 @@
 """Tensors as memory: storages, buffers, and layouts that the caller chooses."""
 
+import mmap
+import os
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -104,6 +106,29 @@ class UntypedStorage(_Memory):
             self._elements = creation.empty(source, dtype=dtypes.uint8, device=device)
         else:
             self._elements = creation.tensor(list(source), dtype=dtypes.uint8, device=device)
+
+    @classmethod
+    def from_file(cls, filename: Any, shared: bool = False, nbytes: int = 0) -> "UntypedStorage":
+        """The first `nbytes` of a file, mapped. Writes reach the file only if it is `shared`."""
+        if not nbytes:
+            return cls()
+        with open(filename, "r+b" if shared else "rb") as file:
+            if not 0 < nbytes <= (size := os.fstat(file.fileno()).st_size):
+                raise RuntimeError(f"from_file: nbytes is {nbytes}; {filename} has {size} bytes")
+            access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
+            pages = mmap.mmap(file.fileno(), nbytes, access=access)
+        return cls._on(from_numpy(np.frombuffer(pages, np.uint8)))
+
+    def untyped(self) -> Self:
+        """This storage itself."""
+        return self
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if not isinstance(index, slice):
+            return super().__getitem__(index)
+        if index.step not in (None, 1):
+            raise RuntimeError(f"storage: the slice has the step {index.step}; leave it out")
+        return self._on(from_numpy(self._elements.numpy()[index]))
 
 
 class TypedStorage(_Memory):
@@ -331,6 +356,8 @@ def _sharing(obj: Any, dtype: DType) -> Tensor | None:
     """A tensor on the object's own memory, if there can be one."""
     if isinstance(obj, Tensor):
         return obj
+    if isinstance(obj, _Memory):
+        return _whole(obj._elements, as_dtype("asarray", dtype or obj._elements._dtype))
     if isinstance(obj, np.ndarray):
         return from_numpy(obj) if creation.can_share(obj) else None
     if hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":

@@ -1,0 +1,1 @@
+"""Gives serrate to programs that import PyTorch, TorchRec or FBGEMM."""
