@@ -17,6 +17,7 @@ MODULES = [
     *(f"serrate.{name}" for name in ("masked", "signal", "signal.windows", "special")),
     "serrate",
     "serrate.linalg",
+    "serrate.serialization",
     *(f"serrate.distributions{name}" for name in ("", ".constraints", ".transforms", ".utils")),
     *(
         f"serrate.{name}"
@@ -28,6 +29,7 @@ MODULES = [
     *(f"serrate.nn.{name}" for name in ("grad", "parallel", "parameter")),
     *(f"serrate.nn.modules.{name}" for name in ("module", "utils")),
     *(f"serrate.nn.utils.{name}" for name in ("parametrizations", "parametrize", "rnn")),
+    *(f"serrate.optim.{name}" for name in ("lr_scheduler", "swa_utils")),
     *(f"serrate.{name}" for name in ("rec", "rec.quant", "tables")),
     *(f"serrate.ao.{name}" for name in ("quantization", "nn.quantized.dynamic")),
 ]

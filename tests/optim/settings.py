@@ -19,6 +19,23 @@ DENSE = [
     ("Adam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
     ("AdamW", {}),
     ("AdamW", {"weight_decay": 0.3, "betas": (0.9, 0.7), "amsgrad": True, "maximize": True}),
+    ("Adadelta", {}),
+    ("Adadelta", {"rho": 0.5, "eps": 0.01, "weight_decay": 0.1, "maximize": True}),
+    ("Adafactor", {}),
+    ("Adafactor", {"beta2_decay": -0.5, "eps": (0.5, 2), "weight_decay": 0.1, "maximize": True}),
+    ("Adafactor", {"d": 1.1}),
+    ("Adamax", {}),
+    ("Adamax", {"betas": (0.5, 0.7), "eps": 0.1, "weight_decay": 0.1, "maximize": True}),
+    ("ASGD", {}),
+    ("ASGD", {"lambd": 0.5, "alpha": 0.6, "t0": 0, "weight_decay": 0.1, "maximize": True}),
+    ("NAdam", {"weight_decay": 0.1, "maximize": True}),
+    ("NAdam", {"momentum_decay": 0.5, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"weight_decay": 0.1, "maximize": True}),
+    ("RAdam", {"betas": (0.5, 0.9), "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RMSprop", {}),
+    ("RMSprop", {"momentum": 0.5, "centered": True, "weight_decay": 0.1, "maximize": True}),
+    ("Rprop", {}),
+    ("Rprop", {"etas": (0.3, 2), "step_sizes": (0.005, 0.04), "maximize": True}),
 ]
 SPARSE = [
     ("SGD", {}),
@@ -47,7 +64,10 @@ class Run:
         self.optimizer = getattr(torch.optim, name)(groups, lr=0.01, **options)
 
     def values(self, random, shape):
-        return self.torch.tensor(random.normal(size=shape), dtype=self.dtype)
+        values = random.normal(size=shape)
+        if self.dtype.is_complex:
+            values = values + 1j * random.normal(size=shape)
+        return self.torch.tensor(values, dtype=self.dtype)
 
     def gradient(self, random, shape):
         if not self.sparse:

@@ -29,6 +29,7 @@ from serrate.operators import (  # noqa: F401
     lookup,
     losses,
     matmul,
+    more_updates,
     normalization,
     pairs,
     pointwise,

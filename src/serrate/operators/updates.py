@@ -1,7 +1,7 @@
 """Optimizers' updates, each one pass over a parameter, its gradient and its state.
 
 With `indices`, the gradient holds only those rows of a coalesced sparse one, and no other row is
-touched. All hyper-parameters are run-time floats.
+touched. A complex number counts as two real ones. All hyper-parameters are run-time floats.
 """
 
 from collections.abc import Callable
@@ -20,6 +20,7 @@ from serrate.core.tensor import Tensor, data_of
 from serrate.lang import Flat, parallel, prefetch, row, sqrt
 from serrate.lang.kernels import Kernel, trusted_kernel
 from serrate.lang.primitives import is_array
+from serrate.operators.complex_numbers.parts import view_as_real
 
 # `rule(j, gradient, param, *states, *numbers)` updates element `j` of the arrays.
 Rule = Callable[..., None]
@@ -115,7 +116,9 @@ def _run(rule: Rule, indices: Any, grad: np.ndarray, *operands: Any) -> None:
     _through_copies(kernel, np.ascontiguousarray, operands)
 
 
-def _check(name: str, indices: Any, grad: Tensor, param: Tensor, *states: Tensor | None) -> None:
+def check_operands(
+    name: str, indices: Any, grad: Tensor, param: Tensor, *states: Tensor | None
+) -> None:
     shape = param._shape
     if indices is not None:
         if indices.ndim != 2 or indices._dtype is not dtypes.int64 or len(indices) > len(shape):
@@ -141,7 +144,7 @@ def _misfit(name: str, what: str, tensor: Tensor, shape: tuple[int, ...]) -> Run
 _RULES: dict[Primitive, Rule] = {}
 
 
-def _update(rule: Rule, *states: str) -> Callable[[Callable[..., None]], Primitive]:
+def fused_update(rule: Rule, *states: str) -> Callable[[Callable[..., None]], Primitive]:
     """Define an operator whose parameters are `indices`, `grad`, and then the rule's."""
 
     def define(check: Callable[..., None]) -> Primitive:
@@ -159,6 +162,9 @@ def prepare(op: Primitive, *args: Any) -> Callable[[], None]:
     That lets a step check every parameter before it changes one.
     """
     indices, grad, *targets = args[: len(op.roles)]
+    if grad._dtype.is_complex:
+        parts = [each if each is None else as_real(each) for each in (grad, *targets)]
+        return prepare(op, indices, *parts, *args[len(op.roles) :])
     arrays = _plain_arrays(grad, *targets) if indices is None else None
     if arrays is not None:
         return partial(_at_once, _dense_kernel(_RULES[op]), arrays, args[len(op.roles) :], targets)
@@ -174,6 +180,10 @@ def prepare(op: Primitive, *args: Any) -> Callable[[], None]:
     if indices is not None and not indices.is_meta:
         _row_numbers(data_of(indices), targets[0]._shape)
     return partial(op, *args)
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    return view_as_real(tensor) if tensor._dtype.is_complex else tensor
 
 
 def _plain_arrays(*tensors: Any) -> list[Any] | None:
@@ -201,7 +211,7 @@ def _at_once(kernel: Kernel, arrays: list[Any], numbers: Any, targets: list[Any]
             writing.count_write(each)
 
 
-def _descent(gradient: Any, value: Any, sign: Any, weight_decay: Any) -> Any:
+def descent(gradient: Any, value: Any, sign: Any, weight_decay: Any) -> Any:
     """The gradient of what is being minimised."""
     return gradient * sign if weight_decay == 0 else gradient * sign + value * weight_decay
 
@@ -209,7 +219,7 @@ def _descent(gradient: Any, value: Any, sign: Any, weight_decay: Any) -> Any:
 def _sgd(j: Any, gradient: Any, param: Any, velocities: Any, *numbers: Any) -> None:
     sign, weight_decay, lr, momentum, dampening, nesterov = numbers
     value = param[j]
-    change = _descent(gradient, value, sign, weight_decay)
+    change = descent(gradient, value, sign, weight_decay)
     if velocities is not None:
         velocity = velocities[j] * momentum + change * (1 - dampening)
         velocities[j] = velocity
@@ -217,7 +227,7 @@ def _sgd(j: Any, gradient: Any, param: Any, velocities: Any, *numbers: Any) -> N
     param[j] = value - lr * change
 
 
-@_update(_sgd, "momentum_buffer")
+@fused_update(_sgd, "momentum_buffer")
 def sgd_update(
     indices: Tensor | None,
     grad: Tensor,
@@ -231,19 +241,19 @@ def sgd_update(
     nesterov: bool,
 ) -> None:
     """A step of gradient descent. `sign` is -1 to maximise."""
-    _check("sgd_update", indices, grad, param, momentum_buffer)
+    check_operands("sgd_update", indices, grad, param, momentum_buffer)
 
 
 def _adagrad(j: Any, gradient: Any, param: Any, sums: Any, *numbers: Any) -> None:
     sign, weight_decay, lr, eps = numbers
     value = param[j]
-    gradient = _descent(gradient, value, sign, weight_decay)
+    gradient = descent(gradient, value, sign, weight_decay)
     total = sums[j] + gradient * gradient
     sums[j] = total
     param[j] = value - lr * gradient / (sqrt(total) + eps)
 
 
-@_update(_adagrad, "sums")
+@fused_update(_adagrad, "sums")
 def adagrad_update(
     indices: Tensor | None,
     grad: Tensor,
@@ -255,7 +265,7 @@ def adagrad_update(
     eps: float,
 ) -> None:
     """A step of Adagrad."""
-    _check("adagrad_update", indices, grad, param, sums)
+    check_operands("adagrad_update", indices, grad, param, sums)
 
 
 def _adam(
@@ -263,7 +273,7 @@ def _adam(
 ) -> None:
     sign, weight_decay, shrink, beta1, beta2, step_size, eps = numbers
     value, mean = param[j], means[j]
-    gradient = _descent(gradient, value, sign, weight_decay)
+    gradient = descent(gradient, value, sign, weight_decay)
     mean += (gradient - mean) * (1 - beta1)
     square = squares[j] * beta2 + (1 - beta2) * gradient * gradient
     means[j], squares[j] = mean, square
@@ -273,7 +283,7 @@ def _adam(
     param[j] = value * shrink - step_size * mean / (sqrt(square) + eps)
 
 
-@_update(_adam, "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+@fused_update(_adam, "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 def adam_update(
     indices: Tensor | None,
     grad: Tensor,
@@ -293,4 +303,4 @@ def adam_update(
 
     `shrink` multiplies the parameter, for decoupled weight decay.
     """
-    _check("adam_update", indices, grad, param, exp_avg, exp_avg_sq, max_exp_avg_sq)
+    check_operands("adam_update", indices, grad, param, exp_avg, exp_avg_sq, max_exp_avg_sq)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from serrate.core.tensor import Tensor, strided
+from serrate.core.tensor import Tensor
 from serrate.operators.updates import adam_update, prepare
 from serrate.optim.builtin import BuiltinOptimizer, Update, new_buffer, new_counter, next_step, sign
 from serrate.optim.optimizer import Group, Params, State
@@ -15,16 +15,8 @@ class _Moments(BuiltinOptimizer):
     _buffers = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 
     def _options(self, group: Group) -> Any:
-        betas = group["betas"]
-        if not isinstance(betas, tuple | list) or len(betas) != 2:
-            raise ValueError(f"{self._name}: `betas` is {betas!r:.80}; pass two numbers")
-        return (
-            sign(group),
-            self._number("lr", group["lr"]),
-            self._number("betas[0]", betas[0], below=1),
-            self._number("betas[1]", betas[1], below=1),
-            self._number("eps", group["eps"]),
-        )
+        lr, eps = self._numbers(group, "lr", "eps")
+        return sign(group), lr, *self._pair("betas", group["betas"], below=1), eps
 
 
 def _start(state: State, param: Tensor, count: Any) -> None:
@@ -85,11 +77,7 @@ class Adam(_Moments):
 
     def _prepare(self, param: Tensor, grad: Tensor, state: State, options: Any) -> Update:
         direction, lr, beta1, beta2, eps, decay, shrink, amsgrad = options
-        if grad._layout is not strided:
-            raise RuntimeError(
-                f"{self._name}: the parameter of shape {list(param.shape)} has a sparse gradient; "
-                "use SparseAdam for it, or make its embedding with sparse=False"
-            )
+        self._require_dense(param, grad)
         if "exp_avg" not in state:
             _start(state, param, new_counter())
         if amsgrad and "max_exp_avg_sq" not in state:

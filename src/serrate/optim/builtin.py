@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from serrate.autograd.grad_mode import enable_grad, no_grad
-from serrate.core import dtypes
+from serrate.core import dtypes, writing
 from serrate.core.devices import CPU
 from serrate.core.tensor import Tensor, data_of, strided
 from serrate.operators.creation import full_like, tensor
@@ -16,7 +16,7 @@ Update = Callable[[], None]
 
 
 class BuiltinOptimizer(Optimizer):
-    # The names of the state's tensors that have their parameter's shape.
+    # The names of the state's tensors that hold numbers for each element, row or column.
     _buffers: tuple[str, ...]
 
     def _options(self, group: Group) -> Any:
@@ -47,8 +47,9 @@ class BuiltinOptimizer(Optimizer):
                         updates.append((update, param, state))
             for update, param, state in updates:
                 update()
+                if "step" in state:
+                    store_scalar(state, "step", next_step(state))
                 if state:
-                    _count_step(state)
                     self.state[param].update(state)
         return loss
 
@@ -71,6 +72,53 @@ class BuiltinOptimizer(Optimizer):
             )
         return float(given)
 
+    def _pair(self, name: str, given: Any, below: float = math.inf) -> tuple[float, float]:
+        first, second = self._sequence(name, given, 2)
+        return (
+            self._number(f"{name}[0]", first, below=below),
+            self._number(f"{name}[1]", second, below=below),
+        )
+
+    def _sequence(self, name: str, given: Any, count: int) -> Any:
+        if not isinstance(given, tuple | list) or len(given) != count:
+            words = {2: "two", 3: "three"}
+            raise ValueError(
+                f"{self._name}: `{name}` is {given!r:.80}; pass {words[count]} numbers"
+            )
+        return given
+
+    def _numbers(self, group: Group, *names: str) -> list[float]:
+        return [self._number(name, group[name]) for name in names]
+
+    def _require_dense(self, param: Tensor, grad: Tensor) -> None:
+        if grad._layout is not strided:
+            raise RuntimeError(
+                f"{self._name}: the parameter of shape {list(param.shape)} has a sparse gradient; "
+                "use SparseAdam for it, or make its embedding with sparse=False"
+            )
+
+    def _require_plain(self, param: Tensor, grad: Tensor, state: State) -> None:
+        """For an update made of ordinary operators, what a fused one checks by itself."""
+        self._require_dense(param, grad)
+        if not param.is_floating_point():
+            raise RuntimeError(f"{self._name}: a parameter is {param.dtype}; pass real floats")
+        writing.check_writable(self._name, param)
+        shapes = {name: self._buffer_shape(name, param) for name in self._buffers if name in state}
+        if grad.shape != param.shape or any(state[name].shape != shapes[name] for name in shapes):
+            raise RuntimeError(
+                f"{self._name}: the gradient or the state does not fit the parameter of shape "
+                f"{list(param.shape)}; if it was resized, make a new optimizer"
+            )
+
+    def _buffer_shape(self, name: str, param: Tensor) -> Any:
+        return param.shape
+
+    def _new_buffer(self, name: str, param: Tensor) -> Tensor:
+        shape = self._buffer_shape(name, param)
+        if shape == param.shape:
+            return new_buffer(param)
+        return param.new_zeros(shape, dtype=dtypes.widened(param._dtype))
+
     def _rows(self, grad: Tensor, weight_decay: float = 0) -> tuple[Tensor | None, Tensor]:
         """The indices and the values of a sparse gradient, or None and a dense one."""
         if grad._layout is strided:
@@ -89,41 +137,50 @@ class BuiltinOptimizer(Optimizer):
         buffers = {key: saved[key] for key in self._buffers if saved.get(key) is not None}
         state = super()._loaded_state(param, {k: v for k, v in saved.items() if k not in buffers})
         for key, buffer in buffers.items():
-            if not isinstance(buffer, Tensor) or buffer.shape != param.shape:
+            if not isinstance(buffer, Tensor) or buffer.shape != self._buffer_shape(key, param):
                 found = list(buffer.shape) if isinstance(buffer, Tensor) else type(buffer)
                 raise ValueError(
                     f"load_state_dict: `{key}` is {found}, for a parameter of shape "
                     f"{list(param.shape)}; pass the parameters in the order they were saved in"
                 )
             dense = buffer.to_dense() if buffer.is_sparse else buffer
-            state[key] = new_buffer(param).copy_(dense.detach())
+            state[key] = self._new_buffer(key, param).copy_(dense.detach())
         return state
 
 
 def new_buffer(param: Tensor, value: float = 0.0) -> Tensor:
     """Laid out like the parameter, and in float32 at least."""
-    return full_like(param, value, dtype=dtypes.widened(param._dtype))
+    fill = complex(value, value) if param._dtype.is_complex else value
+    return full_like(param, fill, dtype=dtypes.widened(param._dtype))
 
 
-def new_counter() -> Tensor:
-    return tensor(0.0, dtype=dtypes.float32, device=CPU)
+def new_counter(start: float = 0.0) -> Tensor:
+    return tensor(start, dtype=dtypes.float32, device=CPU)
 
 
 def next_step(state: State) -> float:
     """The number of the step to come, from 1."""
-    count = state["step"]
-    return (data_of(count).item() if isinstance(count, Tensor) else count) + 1
+    return scalar(state, "step") + 1
 
 
-def _count_step(state: State) -> None:
-    count = state.get("step")
-    if isinstance(count, Tensor):
+def scalar(state: State, name: str) -> float:
+    held = state[name]
+    return data_of(held).item() if isinstance(held, Tensor) else held
+
+
+def store_scalar(state: State, name: str, value: float) -> None:
+    if isinstance(state[name], Tensor):
         # Not by an operator, which a recorder would have to run before the next step could read it.
-        data_of(count).fill(next_step(state))
-    elif count is not None:
-        state["step"] = count + 1
+        data_of(state[name]).fill(value)
+    else:
+        state[name] = value
 
 
 def sign(group: Group) -> float:
     """What turns a gradient into that of a quantity to minimise."""
     return -1.0 if group["maximize"] else 1.0
+
+
+def options_among(arguments: dict[str, Any]) -> Group:
+    """The options, from the `locals()` with which a constructor starts."""
+    return {key: arguments[key] for key in arguments if key not in ("self", "params", "__class__")}

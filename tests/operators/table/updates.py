@@ -27,4 +27,12 @@ ROWS = [
     first_step("SGD", "sgd_update", lambda grad: grad * 1.5, momentum=0.5, nesterov=True),
     first_step("Adagrad", "adagrad_update", lambda grad: grad / (np.abs(grad) + 1), eps=1),
     first_step("Adam", "adam_update", lambda grad: grad / (np.abs(grad) + 1), eps=1),
+    first_step(
+        "Adadelta", "adadelta_update", lambda grad: grad / np.sqrt(grad * grad + 1), rho=0, eps=1
+    ),
+    first_step("Adamax", "adamax_update", lambda grad: grad / (np.abs(grad) + 1), eps=1),
+    first_step("ASGD", "asgd_update", lambda grad: grad, lambd=0),
+    first_step("RAdam", "blended_adam_update", lambda grad: grad),
+    first_step("RMSprop", "rmsprop_update", lambda grad: grad / (np.abs(grad) + 1), alpha=0, eps=1),
+    first_step("Rprop", "rprop_update", np.sign),
 ]
