@@ -127,3 +127,10 @@ def test_custom_functions(cast):
         y = Square.apply(matrix(bfloat16).requires_grad_())
     y.sum().backward()
     assert seen == [cast or bfloat16] * 2
+
+
+def test_tensors_in_a_named_tuple_are_converted():
+    layer, x = torch.nn.LSTM(4, 2), matrix()
+    with torch.autocast("cpu"):
+        found = layer(x)[0]
+    torch.testing.assert_close(found, layer(x)[0].bfloat16(), atol=0.02, rtol=0)

@@ -101,3 +101,33 @@ def test_the_scale_follows_the_same_path(torch):
         return path
 
     assert run(serrate) == run(torch)
+
+
+LAYERS = {
+    "convolution and norms": lambda nn: nn.Sequential(
+        nn.Conv1d(4, 4, 3), nn.BatchNorm1d(4), nn.GroupNorm(2, 4), nn.PReLU(), nn.MaxPool1d(2)
+    ),
+    "instance norm": lambda nn: nn.InstanceNorm1d(4, affine=True, track_running_stats=True),
+    "rms norm": lambda nn: nn.RMSNorm(4),
+    "encoder": lambda nn: nn.TransformerEncoderLayer(4, 2, 8),
+    "encoder in evaluation": lambda nn: nn.TransformerEncoderLayer(4, 2, 8).eval(),
+    "lstm": lambda nn: nn.LSTM(4, 4),
+    "gru": lambda nn: nn.GRU(4, 4),
+    "rnn": lambda nn: nn.RNN(4, 4),
+}
+# From float32, PyTorch's GRU keeps a float32 state, and its LSTM needs a CPU that has bfloat16.
+LAYER_CASES = [(name, "bfloat16") for name in LAYERS]
+LAYER_CASES += [(name, "float32") for name in LAYERS if name not in ("gru", "lstm")]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("name", "dtype"), LAYER_CASES)
+def test_layers_take_either_dtype(torch, name, dtype):
+    def run(framework):
+        layer = LAYERS[name](framework.nn)
+        with framework.autocast("cpu"):
+            output = flatten(layer(framework.randn(2, 4, 4).to(getattr(framework, dtype))))[0]
+        output.sum().backward()
+        return dtype_name(output), {dtype_name(each.grad) for each in layer.parameters()}
+
+    assert run(serrate) == run(torch)

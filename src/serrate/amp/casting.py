@@ -3,7 +3,7 @@
 import threading
 from typing import Any
 
-from serrate.core import dtypes
+from serrate.core import dtypes, trees
 from serrate.core.devices import CPU
 from serrate.core.dtypes import bfloat16, float16, float32
 from serrate.core.mode import local
@@ -40,10 +40,8 @@ def _is_float(arg: Any) -> bool:
 
 def converted(arg: Any, dtype: dtypes.dtype) -> Any:
     """The argument with its tensors in the dtype, except for float64 and integer ones."""
-    if type(arg) in (list, tuple):
-        return type(arg)([converted(each, dtype) for each in arg])
-    if type(arg) is dict:
-        return {key: converted(each, dtype) for key, each in arg.items()}
+    if isinstance(arg, list | tuple | dict) and any(map(_is_float, trees.leaves(arg))):
+        return trees.mapped(lambda each: converted(each, dtype), arg)
     if not _is_float(arg) or arg._dtype is dtype:
         return arg
     is_weight = arg._layout is strided and arg._edge is not None and arg.is_leaf
