@@ -148,11 +148,14 @@ def _own(box: list[Any], model: Tensor) -> Tensor:
     if box[0]._strides == strides and box[0].nbytes == storage.nbytes and not storage.exposed:
         heir = Storage(storage.root, storage.nbytes, storage.device, False)
         pending, watch = storage.pending, weakref.ref(storage)
+        array, form = box[0]._array, box[0]._form
         box[0] = storage = None
         if (shared := watch()) is None:
             if pending is not None:
                 pending.hand_over(watch, heir)
-            return on_storage(heir, 0, shape, strides, dtype)
+            owned = on_storage(heir, 0, shape, strides, dtype)
+            owned._array, owned._form = array, form  # With these, an optimizer takes its quick way.
+            return owned
         box[0] = on_storage(shared, 0, shape, strides, dtype)
     return uninitialised(Spec(shape, dtype, strides), box[0].device).copy_(box[0])
 

@@ -48,7 +48,7 @@ def dispatch(op: Operator, args: tuple[Any, ...], out: Any = None, inplace: bool
     described = op.rule(*args)
 
     if op.kind == "view":
-        return _view(op, args, described, mode, tracked)
+        return make_views(op, args, described, mode, tracked)
     if op.writes:
         return _update(op, args, where, mode, tracked)
     specs = described if op.outputs else (described,)
@@ -130,7 +130,9 @@ def _run_dynamic(
         return adopt_results(evaluate(op, op.replace_tensors(args, data_of)), specs, where)
 
 
-def _view(op: Operator, args: tuple[Any, ...], described: Any, mode: Mode, tracked: bool) -> Any:
+def make_views(
+    op: Operator, args: tuple[Any, ...], described: Any, mode: Mode, tracked: bool
+) -> Any:
     parent, several = args[0], type(described) is list
     base = parent if parent._base is None else parent._base
     follows = mode.grad_enabled and (base is parent or parent._base_edge is not UNTRACKED)

@@ -10,6 +10,8 @@ Shape = tuple[int, ...]
 Dims = int | Sequence[int] | None
 
 MAX_DIMS = 64
+# For quick checks of arguments' types.
+INTEGER, SEQUENCES = frozenset({int}), (tuple, list)
 
 
 class Size(tuple[int, ...]):
@@ -38,6 +40,12 @@ def contiguous_strides(shape: Shape) -> Shape:
     for dim in range(len(shape) - 1, 0, -1):
         strides[dim - 1] = strides[dim] * max(shape[dim], 1)
     return tuple(strides)
+
+
+@lru_cache(maxsize=4096)
+def byte_steps(shape: Shape, strides: Shape, itemsize: int) -> Shape:
+    """Strides as NumPy counts them."""
+    return tuple([0 if 0 in shape else stride * itemsize for stride in strides])
 
 
 def is_contiguous(shape: Shape, strides: Shape) -> bool:
@@ -118,11 +126,13 @@ def as_integer(name: str, what: str, given: Any) -> int:
 
 def as_integers(name: str, what: str, given: Any) -> Shape:
     """Integers given as one sequence, or one by one through `*args`."""
-    if not isinstance(given, tuple | list):
+    if not isinstance(given, SEQUENCES):
         given = (given,)
-    elif len(given) == 1 and isinstance(given[0], tuple | list):
+    elif len(given) == 1 and isinstance(given[0], SEQUENCES):
         given = given[0]
-    return tuple([each if type(each) is int else as_integer(name, what, each) for each in given])
+    if INTEGER.issuperset(map(type, given)):
+        return tuple(given)
+    return tuple([as_integer(name, what, each) for each in given])
 
 
 def spread(one_by_one: tuple[Any, ...], by_name: Any) -> tuple[Any, ...]:

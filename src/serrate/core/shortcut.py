@@ -4,40 +4,29 @@ A shape rule, and the choice of a kernel, depend only on the tensors' forms and 
 arguments' values. So the first such call goes through `dispatch`, and what it found is kept.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from serrate.core import dtypes, hooks, writing
 from serrate.core.calling import respelled
 from serrate.core.devices import CPU, device
-from serrate.core.dispatch import dispatch
-from serrate.core.geometry import Shape, contiguous_strides
+from serrate.core.dispatch import dispatch, make_views
+from serrate.core.geometry import INTEGER, SEQUENCES, Shape, contiguous_strides
 from serrate.core.memory import POOLED_FROM, allocate
 from serrate.core.mode import Mode, local
 from serrate.core.operator import Operator
 from serrate.core.storage import Storage
 from serrate.core.tensor import Tensor, data_of, edge_of, on_storage, strided
 
-_MOST_FORMS, _MOST_CALLS = 4096, 512
+_MOST_FORMS, _MOST_CALLS, _LONGEST_LIST = 4096, 512, 32
 _PLAIN = (int, float, str, type(None), dtypes.dtype, device)
 
 # A form stands for a shape, strides and dtype. It hashes by identity, which is what makes it quick.
 _forms: dict[tuple[Shape, Shape, dtypes.dtype], object] = {}
 _tables: list[dict[tuple[Any, ...], Any]] = []
-_new = object.__new__
-
-
-class _Seen(NamedTuple):
-    launch: Callable[..., None]
-    allocate: Callable[..., np.ndarray]
-    numpy_dtype: np.dtype
-    nbytes: int
-    shape: Shape
-    strides: Shape
-    dtype: dtypes.dtype
-    form: object
+_new, _new_tuple = object.__new__, tuple.__new__
 
 
 def forget() -> None:
@@ -54,10 +43,13 @@ def _form_of(tensor: Tensor) -> object:
     if tensor._dtype.is_complex:
         return None
     data_of(tensor)
-    if len(_forms) > _MOST_FORMS:
-        _forms.clear()
-    tensor._form = _forms.setdefault((tensor._shape, tensor._strides, tensor._dtype), object())
-    return tensor._form
+    key = tensor._shape, tensor._strides, tensor._dtype
+    if (form := _forms.get(key)) is None:
+        if len(_forms) > _MOST_FORMS:
+            _forms.clear()
+        form = _forms[key] = object()
+    tensor._form = form
+    return form
 
 
 def caller(op: Operator, inplace: bool) -> Callable[..., Any]:
@@ -67,10 +59,11 @@ def caller(op: Operator, inplace: bool) -> Callable[..., Any]:
     # Filling in all the defaults is common enough to spare it `bind`.
     required = count - len(defaults) if not code.co_kwonlyargcount else -1
     positional = count if not code.co_kwonlyargcount else -1
-    special = (
-        op.kind == "view" or op.outputs or op.writes or op.random or op.dynamic or op.takes_lists
-    )
-    general = special or op.first == "updated" or (inplace and not op.elementwise)
+    is_view, several, takes_lists = op.kind == "view", bool(op.outputs), op.takes_lists
+    special = is_view or op.writes or op.random or op.dynamic or op.first == "updated"
+    general = special or (inplace and (takes_lists or not op.elementwise))
+    recorded = not (general or inplace or several or takes_lists)
+    lists = {position for position, role in op.roles if "list" in role} if takes_lists else ()
     takes_out, any_float = op.out and not inplace, op.any_float
     table: dict[tuple[Any, ...], Any] = {}
     specs: dict[tuple[Any, ...], Any] = {}
@@ -89,12 +82,15 @@ def caller(op: Operator, inplace: bool) -> Callable[..., Any]:
             args = args + defaults if len(args) == required else op.bind(*args)
         mode = local.mode
         if general or mode.intercepted:
-            if general or inplace or mode.recorder is None or mode.autocast or mode.profiler:
+            if is_view and not (inplace or mode.intercepted):
+                return _view(op, table, args, mode)
+            if not recorded or mode.recorder is None or mode.autocast or mode.profiler:
                 return dispatch(op, args, None, inplace)
             return _record(op, specs, args, mode)
 
         key: tuple[Any, ...] = ()
-        arrays, tracked = [], False
+        arrays: list[Any] = []
+        tracked = False
         for arg in args:
             if isinstance(arg, Tensor):
                 # Another thread's recorder may have work waiting for it.
@@ -102,43 +98,97 @@ def caller(op: Operator, inplace: bool) -> Callable[..., Any]:
                 arrays.append(arg._array)
                 if (arg._edge if arg._base is None else edge_of(arg)) is not None:
                     tracked = mode.grad_enabled
+            elif takes_lists and len(arrays) in lists:
+                if (listed := _listed(arg)) is None:
+                    return dispatch(op, args)
+                key += (listed[0],)
+                arrays.append(listed[1])
+                tracked = tracked or (listed[2] and mode.grad_enabled)
             else:
                 kind = type(arg)  # 1, 1.0 and True are equal, but are not the same argument.
                 key += (kind,) if any_float and kind is float else (kind, arg)
                 arrays.append(arg)
         try:
-            seen = table[key]
+            launch, seen = table[key]
         except (KeyError, TypeError):
             seen = None
         if seen is None:
             result = dispatch(op, args, None, inplace)
-            _learn(op, table, key, args, result)
+            _learn(op, table, key, args, result if several else (result,))
             return result
         if inplace:
             if tracked or not _is_simple_write(args):
                 return dispatch(op, args, None, True)
-            seen.launch(arrays[0], *arrays)
+            launch(arrays[0], *arrays)
             writing.count_write(args[0])
             return args[0]
 
         # What `uninitialised` does, without the calls.
-        launch, make, numpy_dtype, nbytes, shape, strides, dtype, form = seen
-        array = make(shape, numpy_dtype)
-        launch(array, *arrays)
-        result = _new(Tensor)
-        result._storage = Storage(array, nbytes, CPU, mode.inference)
-        result._offset = 0
-        result._shape = shape
-        result._strides = strides
-        result._dtype = dtype
-        result._array = array
-        result._form = form
-        result._edge = result._base = None
+        results: tuple[Tensor, ...] = ()
+        for make, numpy_dtype, nbytes, shape, strides, dtype, form in seen:
+            result = _new(Tensor)
+            result._array = array = make(shape, numpy_dtype)
+            result._storage = Storage(array, nbytes, CPU, mode.inference)
+            result._offset = 0
+            result._shape = shape
+            result._strides = strides
+            result._dtype = dtype
+            result._form = form
+            result._edge = result._base = None
+            results += (result,)
+        if several:
+            launch(*[each._array for each in results], *arrays)
+        else:
+            launch(array, *arrays)
         if tracked:
-            hooks.record(op, args, (result,))
-        return result
+            hooks.record(op, args, results)
+        return _new_tuple(op.results_type, results) if several else result
 
     return call
+
+
+def _listed(tensors: Any) -> tuple[tuple[Any, ...], list[Any], bool] | None:
+    """A short list's forms and arrays, and whether any of it requires gradients."""
+    if not isinstance(tensors, SEQUENCES) or len(tensors) > _LONGEST_LIST:
+        return None
+    forms: list[Any] = []
+    arrays: list[Any] = []
+    has_edges = False
+    for each in tensors:
+        if each is None:
+            forms.append(None)
+            arrays.append(None)
+            continue
+        if not isinstance(each, Tensor) or each._storage.pending is not None:
+            return None
+        if (form := each._form or _form_of(each)) is None:
+            return None
+        forms.append(form)
+        arrays.append(each._array)
+        if (each._edge if each._base is None else edge_of(each)) is not None:
+            has_edges = True
+    return tuple(forms), arrays, has_edges
+
+
+def _view(op: Operator, table: dict[Any, Any], args: tuple[Any, ...], mode: Mode) -> Any:
+    """A view needs no data, so all that its shape rule can see of the tensor is in the key."""
+    parent = args[0]
+    if not isinstance(parent, Tensor) or parent._layout is not strided:
+        return dispatch(op, args)
+    given = args[1:]
+    for arg in given:
+        if type(arg) is not int and not (type(arg) is tuple and INTEGER.issuperset(map(type, arg))):
+            described = op.rule(*args)
+            break
+    else:
+        nbytes = parent._storage.nbytes
+        key = parent._shape, parent._strides, parent._offset, parent._dtype, nbytes, given
+        if (described := table.get(key)) is None:
+            if len(table) > _MOST_CALLS:
+                table.clear()
+            described = table[key] = op.rule(*args)
+    edge = parent._edge if parent._base is None else edge_of(parent)
+    return make_views(op, args, described, mode, edge is not None and mode.grad_enabled)
 
 
 def _record(op: Operator, specs: dict[Any, Any], args: tuple[Any, ...], mode: Mode) -> Tensor:
@@ -172,36 +222,45 @@ def _record(op: Operator, specs: dict[Any, Any], args: tuple[Any, ...], mode: Mo
 
 
 def _is_understood(op: Operator, args: tuple[Any, ...]) -> bool:
+    """Lists of tensors are left to `_listed`."""
     roles = dict(op.roles)
     return all(
-        (n in roles and not arg._dtype.is_complex) if isinstance(arg, Tensor) else _is_plain(arg)
+        (n in roles and not arg._dtype.is_complex)
+        if isinstance(arg, Tensor)
+        else "list" in roles.get(n, "") or _is_plain(arg)
         for n, arg in enumerate(args)
     )
 
 
 def _learn(
-    op: Operator, table: dict[Any, Any], key: Any, args: tuple[Any, ...], result: Tensor
+    op: Operator, table: dict[Any, Any], key: Any, args: tuple[Any, ...], results: Sequence[Any]
 ) -> None:
     forms = [arg._form for arg in args if isinstance(arg, Tensor)]
     has_forms = all(form is not None and any(form is each for each in key) for form in forms)
-    if op.fill is None or not has_forms or not _is_understood(op, args) or not _form_of(result):
+    if op.fill is None or not has_forms or not _is_understood(op, args):
         return
-    if result is not args[0] and result._strides != contiguous_strides(result._shape):
-        return
+    seen = []
+    for each in results:
+        if not _form_of(each):
+            return
+        if each is not args[0] and each._strides != contiguous_strides(each._shape):
+            return
+        array, geometry = each._array, (each._shape, each._strides, each._dtype)
+        make: Any = np.empty if array.nbytes < POOLED_FROM else allocate
+        seen.append((make, array.dtype, array.nbytes, *geometry, each._form))
     if len(table) > _MOST_CALLS:
         table.clear()
-    array = data_of(result)
-    launch = op.prepare(array, *op.replace_tensors(args, data_of)) if op.prepare else op.fill
-    make: Any = np.empty if array.nbytes < POOLED_FROM else allocate
-    geometry = result._shape, result._strides, result._dtype
-    table[key] = _Seen(launch, make, array.dtype, array.nbytes, *geometry, result._form)
+    launch = op.fill
+    if op.prepare:
+        launch = op.prepare(*map(data_of, results), *op.replace_tensors(args, data_of))
+    table[key] = launch, tuple(seen)
 
 
 def _is_plain(arg: Any) -> bool:
     """Whether it is a value that cannot change, and that stands for itself in a key."""
-    if isinstance(arg, tuple):
-        return all(type(each) is not float and _is_plain(each) for each in arg)
-    return isinstance(arg, _PLAIN) or getattr(arg, "_is_constant", False) is True
+    if isinstance(arg, _PLAIN) or getattr(arg, "_is_constant", False) is True:
+        return True
+    return isinstance(arg, tuple) and all(type(n) is not float and _is_plain(n) for n in arg)
 
 
 def _is_simple_write(args: tuple[Any, ...]) -> bool:

@@ -54,6 +54,7 @@ class Tensor(TensorMethods):
     _layout = strided
     _grad: "Tensor | None" = None
     _counts_writes = True  # False in `.data`.
+    _is_traced = False  # True in what `export` shows a module: it has sizes, but no data.
 
     __hash__ = object.__hash__
     __array_priority__ = 1000  # So that `array * tensor` is left to the tensor.
@@ -273,7 +274,7 @@ def data_of(tensor: Tensor) -> Any:
     shape, dtype, root = tensor._shape, tensor._dtype, storage.memory()
     # An empty view may point past the end of its storage.
     start = 0 if 0 in shape else tensor._offset * dtype.itemsize
-    steps = [0 if 0 in shape else stride * dtype.itemsize for stride in tensor._strides]
+    steps = geometry.byte_steps(shape, tensor._strides, dtype.itemsize)
     array = BACKENDS[storage.device._type].view(root, shape, dtype._numpy, start, steps)
     if storage.device is CPU:
         tensor._array = array

@@ -41,6 +41,8 @@ class Settings(NamedTuple):
     max_length: int = 0  # What pointwise attention divides by. Softmax attention has zero.
     bucket_width: float = 1.0
 
+    _is_constant = True  # So that repeated calls take the dispatcher's shortcut.
+
 
 def kept_scale(dropout: float) -> float:
     return 1 / (1 - dropout) if dropout < 1 else 0.0
