@@ -5,9 +5,10 @@ Use it as `import serrate as torch`.
 
 import math as _math
 from importlib import import_module as _import
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from serrate import autograd, cuda, lang, nested, nn, ops, optim, random
+from serrate import autograd, lang
 from serrate._functions import *
 from serrate._functions import __all__ as _operators
 from serrate.autograd.grad_mode import (
@@ -39,6 +40,7 @@ from serrate.core.dtypes import (
     uint8,
 )
 from serrate.core.dtypes import boolean as bool
+from serrate.core.errors import lacking as _lacking
 from serrate.core.exchange import from_dlpack, from_numpy
 from serrate.core.formats import (
     channels_last,
@@ -93,6 +95,70 @@ from serrate.operators.storages import TypedStorage, UntypedStorage, is_storage
 from serrate.operators.variates import standard_gamma as _standard_gamma  # noqa: F401
 from serrate.version import __version__
 
+if _TYPE_CHECKING:  # What is loaded on first use, for editors.
+    from serrate import (
+        accelerator,
+        amp,
+        ao,
+        backends,
+        compiler,
+        cpu,
+        cuda,
+        distributions,
+        export,
+        fft,
+        func,
+        library,
+        linalg,
+        masked,
+        mps,
+        multiprocessing,
+        nested,
+        nn,
+        ops,
+        optim,
+        profiler,
+        random,
+        return_types,
+        serialization,
+        signal,
+        sparse,
+        special,
+        testing,
+        utils,
+        xpu,
+    )
+    from serrate.amp import GradScaler  # noqa: F401
+    from serrate.amp.autocast_mode import (
+        autocast,
+        clear_autocast_cache,
+        get_autocast_dtype,
+        is_autocast_cache_enabled,
+        is_autocast_enabled,
+        set_autocast_dtype,
+        set_autocast_enabled,
+    )
+    from serrate.ao.markers import qint8  # noqa: F401
+    from serrate.autograd.anomaly import (
+        is_anomaly_check_nan_enabled,
+        is_anomaly_enabled,
+        set_anomaly_enabled,
+    )
+    from serrate.compiler import compile  # noqa: F401
+    from serrate.func import vmap  # noqa: F401
+    from serrate.nn.functional.numbered import (
+        binary_cross_entropy_with_logits,
+        cosine_embedding_loss,
+        ctc_loss,
+        embedding,
+        hinge_embedding_loss,
+        kl_div,
+        margin_ranking_loss,
+        poisson_nll_loss,
+        triplet_margin_loss,
+    )
+    from serrate.serialization import load, save  # noqa: F401
+
 half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128
 short, int, long = int16, int32, int64
@@ -129,7 +195,6 @@ __all__ = [
     "complex64",
     "complex128",
     "contiguous_format",
-    "cuda",
     "default_generator",
     "device",
     "double",
@@ -172,16 +237,11 @@ __all__ = [
     "manual_seed",
     "memory_format",
     "nan",
-    "nested",
     "newaxis",
-    "nn",
     "no_grad",
-    "ops",
-    "optim",
     "pi",
     "preserve_format",
     "promote_types",
-    "random",
     "seed",
     "set_default_device",
     "set_default_dtype",
@@ -202,38 +262,39 @@ __all__ = [
 
 # Loaded when they are first asked for, which keeps importing quick: packages of their own,
 _PACKAGES = [
-    "serialization",
+    "accelerator",
+    "amp",
+    "ao",
+    "backends",
+    "compiler",
+    "cpu",
+    "cuda",
+    "distributions",
+    "export",
+    "fft",
     "func",
     "library",
-    "multiprocessing",
-    "profiler",
-    "utils",
-    "amp",
-    "cpu",
-    "compiler",
-    "masked",
-    "signal",
-    "accelerator",
-    "backends",
-    "mps",
-    "return_types",
-    "xpu",
-    "sparse",
-    "testing",
-    "special",
-    "ao",
-    "distributions",
-    "fft",
     "linalg",
+    "masked",
+    "mps",
+    "multiprocessing",
+    "nested",
+    "nn",
+    "ops",
+    "optim",
+    "profiler",
+    "random",
+    "return_types",
+    "serialization",
+    "signal",
+    "sparse",
+    "special",
+    "testing",
+    "utils",
+    "xpu",
 ]
 # and single names, with the module that holds each.
 _ELSEWHERE = {
-    "load": "serialization",
-    "save": "serialization",
-    "vmap": "func",
-    "is_anomaly_check_nan_enabled": "autograd.anomaly",
-    "is_anomaly_enabled": "autograd.anomaly",
-    "set_anomaly_enabled": "autograd.anomaly",
     "GradScaler": "amp",
     "autocast": "amp.autocast_mode",
     "clear_autocast_cache": "amp.autocast_mode",
@@ -242,7 +303,12 @@ _ELSEWHERE = {
     "is_autocast_enabled": "amp.autocast_mode",
     "set_autocast_dtype": "amp.autocast_mode",
     "set_autocast_enabled": "amp.autocast_mode",
+    "qint8": "ao.markers",
+    "is_anomaly_check_nan_enabled": "autograd.anomaly",
+    "is_anomaly_enabled": "autograd.anomaly",
+    "set_anomaly_enabled": "autograd.anomaly",
     "compile": "compiler",
+    "vmap": "func",
     "binary_cross_entropy_with_logits": "nn.functional.numbered",
     "cosine_embedding_loss": "nn.functional.numbered",
     "ctc_loss": "nn.functional.numbered",
@@ -252,7 +318,8 @@ _ELSEWHERE = {
     "margin_ranking_loss": "nn.functional.numbered",
     "poisson_nll_loss": "nn.functional.numbered",
     "triplet_margin_loss": "nn.functional.numbered",
-    "qint8": "ao.markers",
+    "load": "serialization",
+    "save": "serialization",
 }
 __all__ += [*_operators, *_PACKAGES, *_ELSEWHERE]
 
@@ -261,5 +328,9 @@ def __getattr__(name: str) -> _Any:
     if name in _PACKAGES:
         return _import(f"serrate.{name}")
     if name in _ELSEWHERE:
-        return getattr(_import(f"serrate.{_ELSEWHERE[name]}"), name)
-    raise AttributeError(f"module 'serrate' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(_import(f"serrate.{_ELSEWHERE[name]}"), name))
+    raise _lacking(__name__, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -41,7 +41,7 @@ def test_legacy_files_in_a_row(torch, protocol):
 
 def test_views_that_only_one_side_has(torch):
     base = torch.tensor([1 + 2j, 3 - 4j])
-    views = [base, base.conj(), base.conj().imag]
+    views = [base, base.conj(), base.clone().conj().imag]
     assert [each.tolist() for each in passed(views, torch, serrate)] == [
         each.resolve_conj().resolve_neg().tolist() for each in views
     ]

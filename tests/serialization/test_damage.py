@@ -116,6 +116,7 @@ def read_every_tensor(thing):
         assert thing.numel() > 1000 or thing.tolist() is not None
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")  # From the pickle reader.
 @pytest.mark.parametrize("name", NAMES)
 def test_changed_bytes(name):
     contents, draws, refused = (FIXTURES / name).read_bytes(), random.Random(0), 0

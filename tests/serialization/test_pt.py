@@ -144,6 +144,11 @@ def test_map_location(path):
     assert serrate.load(path, "meta").is_meta
 
 
+def test_every_kind_of_tensor_loads_on_the_meta_device():
+    loaded, rows = serrate.load(FIXTURES / "pytorch-v3.pt", "meta")
+    assert rows.is_meta and loaded["sparse"].is_meta and loaded["views"][1].stride() == (1, 4)
+
+
 def test_records_with_64_bit_sizes_stay_aligned(path, monkeypatch):
     monkeypatch.setattr(archive, "_ZIP64_FROM", 0)
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
@@ -197,3 +202,14 @@ def test_saving_keeps_links_modes_and_what_is_mapped(tmp_path, path):
 def test_bad_arguments(path, call, error, message):
     with pytest.raises(error, match=message):
         call(path)
+
+
+def test_a_storage_on_a_file(path):
+    path.write_bytes(bytes(range(8)))
+    private = serrate.UntypedStorage.from_file(path, nbytes=6)
+    serrate.asarray(private[2:4], dtype=serrate.int16).zero_()
+    assert private.tolist() == [0, 1, 0, 0, 4, 5] and path.read_bytes() == bytes(range(8))
+    serrate.UntypedStorage.from_file(path, shared=True, nbytes=8)[7] = 70
+    assert path.read_bytes()[7] == 70
+    with pytest.raises(RuntimeError, match="has 8 bytes"):
+        serrate.UntypedStorage.from_file(path, nbytes=9)

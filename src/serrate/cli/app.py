@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from serrate.cli.run import SUMMARY, run_program
 from serrate.rec.errors import RecError
 from serrate.rec.settings import Settings
 from serrate.version import __version__
@@ -114,6 +115,11 @@ def train(
         overwrite=overwrite,
         threads=threads,
     )
+
+
+@app.command(help=SUMMARY)
+def run(program: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...")]) -> None:
+    run_program(program)
 
 
 def main() -> None:

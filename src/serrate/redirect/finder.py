@@ -2,11 +2,11 @@
 
 import re
 import sys
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any, NoReturn
+from types import FrameType, ModuleType
+from typing import Any
 
 from serrate.core.errors import lacking
 from serrate.redirect.paths import VIEWS, is_redirected, twin_of
@@ -38,7 +38,8 @@ def _enter(name: str) -> ModuleType:
     """Enter a module under their name, and what their module would have imported."""
     twin = twin_of(name)
     module = sys.modules[name] = import_module(twin) if twin else _view(name)
-    vars(module).setdefault("__getattr__", partial(_refuse, name))
+    if twin and "__all__" in vars(module):  # Not our inner modules, which this would slow.
+        _hook_attributes(module, name)
     # Importing a submodule later would set it on its package, over any function of that name.
     for child in list(vars(module)) if twin else ():
         if f"{twin}.{child}" in sys.modules:
@@ -52,8 +53,27 @@ def _enter(name: str) -> ModuleType:
     return module
 
 
-def _refuse(module: str, name: str) -> NoReturn:
-    raise lacking(module, name)
+@cache
+def _hook_attributes(module: ModuleType, path: str) -> None:
+    """Say what we lack, and enter the submodules that are loaded when they are first asked for."""
+    load_lazily = vars(module).get("__getattr__")
+
+    def __getattr__(name: str) -> Any:
+        if (path, name) == ("torch", "__version__"):
+            return _version_for(sys._getframe(1))
+        if load_lazily is None:
+            raise lacking(path, name)
+        try:
+            found = load_lazily(name)
+        except AttributeError as error:
+            if repr(name) not in str(error):  # Something that it loads is at fault.
+                raise
+            raise lacking(path, name) from None
+        if isinstance(found, ModuleType) and twin_of(f"{path}.{name}"):
+            _enter(f"{path}.{name}")
+        return found
+
+    vars(module)["__getattr__"] = __getattr__
 
 
 @cache
@@ -63,7 +83,7 @@ def _view(name: str) -> ModuleType:
         for source in map(import_module, VIEWS[name] if is_shown else ()):
             if hasattr(source, wanted):
                 return getattr(source, wanted)
-        _refuse(name, wanted)
+        raise lacking(name, wanted)
 
     module = ModuleType(name)
     spec = ModuleSpec(name, None, is_package=True)
@@ -93,27 +113,16 @@ class Version(str):
         return not self < other
 
 
-def _extend_root(root: Any) -> None:
-    """`torch` and `serrate` are one object, whose version depends on which the caller means."""
-    load_lazily, theirs = root.__getattr__, Version(f"{API_VERSION}+serrate.{__version__}")
-
-    def __getattr__(name: str) -> Any:
-        if name == "__version__":
-            caller = sys._getframe(1)
-            knows_us = "serrate" in caller.f_globals or "serrate" in caller.f_code.co_names
-            return __version__ if knows_us else theirs
-        found = load_lazily(name)
-        if isinstance(found, ModuleType):
-            _enter(f"torch.{name}")
-        return found
-
-    del root.__version__
-    root.__getattr__ = __getattr__
+def _version_for(caller: FrameType) -> str:
+    """`torch` and `serrate` are one object, so its version depends on which the caller means."""
+    if "serrate" in caller.f_globals or "serrate" in caller.f_code.co_names:
+        return __version__
+    return Version(f"{API_VERSION}+serrate.{__version__}")
 
 
 def stand_in(name: str) -> None:
     """Take the place of the module in `site/` that is being imported, and of all below it."""
     if not any(isinstance(each, _Finder) for each in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
-        _extend_root(import_module("serrate"))
+        del vars(_enter("torch"))["__version__"]  # From now on, `_version_for` gives it.
     _enter(name)

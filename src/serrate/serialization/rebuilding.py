@@ -128,8 +128,10 @@ def _sparse_tensor(layout: Any, parts: Any) -> Tensor:
     indices, values, shape, *rest = parts
     if not is_shape(shape):
         raise damaged("a sparse tensor's sizes are negative, too large or not integers")
+    if _indices("a sparse tensor's indices", indices).dtype is not dtypes.int64:
+        raise damaged(f"a sparse tensor's indices are {indices.dtype}")
     return sparse_coo_tensor(
-        _indices("a sparse tensor's indices", indices),
+        indices,
         _dense("a sparse tensor's values", values),
         shape,
         is_coalesced=bool(rest) and rest[0] is True,

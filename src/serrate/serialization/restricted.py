@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from serrate.core.memory import OutOfMemoryError
+from serrate.nested.jagged import JaggedTensor
+from serrate.operators.storages import is_storage
 from serrate.serialization.files import FileError, damaged
 from serrate.serialization.rebuilding import CONSTANTS, FUNCTIONS, CompilerNote
 
@@ -102,6 +104,8 @@ class Unpickler:
         self._theirs = {id(each) for each in (*allowed.values(), CompilerNote)}
         self._callable = self._theirs | {id(each) for each in (FUNCTIONS | _CONTAINERS).values()}
         self._copies_left = _COPIES_PER_BYTE * size
+        self._jagged_bytes_left = self._copies_left
+        self._storages: set[Any] = set()
         self._stack: list[Any] = []
         self._below_marks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
@@ -140,8 +144,10 @@ class Unpickler:
             case "REDUCE":
                 function, args = self._take(2)
                 stack.append(self._checked(function, args, self._callable)(*args))
+                self._charge_jagged(stack[-1])
             case "BINPERSID":
                 stack.append(self._persistent_load(stack.pop()))
+                self._credit(stack[-1])
             case "GLOBAL":
                 stack.append(self._find(*arg.split(" ")))
             case "STACK_GLOBAL":
@@ -226,7 +232,23 @@ class Unpickler:
                 self._copies_left -= len(each)
             if type(each) is tuple and self._copies_left >= 0:
                 self._copies_left -= sum(len(part) for part in each if isinstance(part, dict))
-        if self._copies_left < 0:
+        self._check_copies()
+
+    def _credit(self, storage: Any) -> None:
+        if is_storage(storage) and storage.untyped() not in self._storages:
+            self._storages.add(storage.untyped())
+            self._jagged_bytes_left += _COPIES_PER_BYTE * storage.nbytes()
+
+    def _charge_jagged(self, made: Any) -> None:
+        """Other tensors only look at a storage, but making a jagged one may copy its parts."""
+        if isinstance(made, JaggedTensor):
+            parts = [made._values, *(level.offsets for level in made._levels)]
+            copied = (each for each in parts if each.untyped_storage() not in self._storages)
+            self._jagged_bytes_left -= sum(each._storage.nbytes for each in copied)
+            self._check_copies()
+
+    def _check_copies(self) -> None:
+        if min(self._copies_left, self._jagged_bytes_left) < 0:
             raise FileError(
                 "the pickle copies the same values over and over; "
                 "if you trust the file, pass weights_only=False"

@@ -1,5 +1,8 @@
 """Layers as plain functions, which take their weights as arguments."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from serrate.core.errors import lacking as _lacking
 from serrate.nn.functional import (
     activations,
     attention,
@@ -37,3 +40,8 @@ __all__ += activations.__all__
 __all__ += convolution.__all__
 __all__ += norms.__all__
 __all__ += pooling.__all__
+
+if not _TYPE_CHECKING:  # A type checker would take every name to exist.
+
+    def __getattr__(name: str) -> object:
+        raise _lacking(__name__, name)
