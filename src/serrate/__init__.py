@@ -3,6 +3,8 @@
 Use it as `import serrate as torch`.
 """
 
+# ruff: noqa: F401
+
 import math as _math
 from importlib import import_module as _import
 from typing import TYPE_CHECKING as _TYPE_CHECKING
@@ -92,7 +94,7 @@ from serrate.operators.legacy import (
     set_default_tensor_type,
 )
 from serrate.operators.storages import TypedStorage, UntypedStorage, is_storage
-from serrate.operators.variates import standard_gamma as _standard_gamma  # noqa: F401
+from serrate.operators.variates import standard_gamma as _standard_gamma
 from serrate.version import __version__
 
 if _TYPE_CHECKING:  # What is loaded on first use, for editors.
@@ -128,7 +130,7 @@ if _TYPE_CHECKING:  # What is loaded on first use, for editors.
         utils,
         xpu,
     )
-    from serrate.amp import GradScaler  # noqa: F401
+    from serrate.amp import GradScaler
     from serrate.amp.autocast_mode import (
         autocast,
         clear_autocast_cache,
@@ -138,14 +140,14 @@ if _TYPE_CHECKING:  # What is loaded on first use, for editors.
         set_autocast_dtype,
         set_autocast_enabled,
     )
-    from serrate.ao.markers import qint8  # noqa: F401
+    from serrate.ao.markers import qint8
     from serrate.autograd.anomaly import (
         is_anomaly_check_nan_enabled,
         is_anomaly_enabled,
         set_anomaly_enabled,
     )
-    from serrate.compiler import compile  # noqa: F401
-    from serrate.func import vmap  # noqa: F401
+    from serrate.compiler import compile
+    from serrate.func import vmap
     from serrate.nn.functional.numbered import (
         binary_cross_entropy_with_logits,
         cosine_embedding_loss,
@@ -157,7 +159,7 @@ if _TYPE_CHECKING:  # What is loaded on first use, for editors.
         poisson_nll_loss,
         triplet_margin_loss,
     )
-    from serrate.serialization import load, save  # noqa: F401
+    from serrate.serialization import load, save
 
 half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128

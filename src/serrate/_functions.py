@@ -3,10 +3,20 @@
 Editors and mypy read `_functions.pyi`, which `scripts/generate_stubs.py` writes.
 """
 
-import serrate.core.printing
-import serrate.core.python
-import serrate.operators  # noqa: F401
+import gc
+
 from serrate.core.registry import FUNCTIONS
+
+# Definitions are no garbage, and collecting among them would take a tenth of the import's time.
+_collects = gc.isenabled()
+gc.disable()
+try:
+    import serrate.core.printing
+    import serrate.core.python
+    import serrate.operators  # noqa: F401
+finally:
+    if _collects:
+        gc.enable()
 
 globals().update(FUNCTIONS)
 __all__ = sorted(FUNCTIONS)

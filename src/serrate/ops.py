@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable
 from typing import Any
 
+import serrate.operators.everything  # noqa: F401
 from serrate.core.registry import FBGEMM
 
 __all__ = ["fbgemm"]

@@ -50,7 +50,7 @@ def scattered(tensor):
 @pytest.fixture
 def dispatched(monkeypatch):
     """The names of the operators that run. Each that has a twin is held to it."""
-    names, execute, view = set(), dispatch.execute, dispatch._view
+    names, execute, view = set(), dispatch.execute, dispatch.make_views
 
     def check(op, args, outputs, *rest):
         names.add(op.name)
@@ -66,7 +66,9 @@ def dispatched(monkeypatch):
 
     monkeypatch.setattr(local.mode, "intercepted", True)  # No shortcuts.
     monkeypatch.setattr(dispatch, "execute", check)
-    monkeypatch.setattr(dispatch, "_view", lambda op, *rest: names.add(op.name) or view(op, *rest))
+    monkeypatch.setattr(
+        dispatch, "make_views", lambda op, *rest: names.add(op.name) or view(op, *rest)
+    )
     return names
 
 

@@ -8,6 +8,7 @@ from serrate.core.devices import CPU, META, device
 from serrate.core.dtypes import COMPLEX_NUMBERS
 from serrate.core.execute import adopt_results, evaluate, execute, guard
 from serrate.core.generator import reserve
+from serrate.core.geometry import Shape
 from serrate.core.mode import Mode, local
 from serrate.core.operator import Operator
 from serrate.core.tensor import Spec, Tensor, data_of, edge_of, on_storage, strided, uninitialised
@@ -108,7 +109,7 @@ def _run(
     mode: Mode,
     fresh: bool,
 ) -> None:
-    if op.random:
+    if op.random and where is not META:
         # Reserved now, so that the draws are the same whenever and however the step runs.
         position = op.parameters.index("generator")
         args = (*args[:position], reserve(op.name, args[position]), *args[position + 1 :])
@@ -133,17 +134,28 @@ def _run_dynamic(
 def make_views(
     op: Operator, args: tuple[Any, ...], described: Any, mode: Mode, tracked: bool
 ) -> Any:
-    parent, several = args[0], type(described) is list
-    base = parent if parent._base is None else parent._base
-    follows = mode.grad_enabled and (base is parent or parent._base_edge is not UNTRACKED)
-    views, dtype = [], op.view_dtype(parent._dtype) if op.view_dtype else parent._dtype
-    for shape, strides, offset in described if several else (described,):
-        view = on_storage(parent._storage, offset, shape, strides, dtype)
-        view._base, view._base_edge = base, base._edge if follows else UNTRACKED
-        views.append(view)
+    parent = args[0]
+    found: Any
+    if type(described) is list:
+        views = found = tuple([view_of(parent, *each, mode) for each in described])
+    else:
+        shape, strides, offset = described
+        found = view_of(parent, shape, strides, offset, mode)
+        views = (found,)
+    if op.view_dtype:
+        found._dtype = op.view_dtype(parent._dtype)
     if tracked:
-        hooks.record(op, args, tuple(views))
-    return tuple(views) if several else view
+        hooks.record(op, args, views)
+    return found
+
+
+def view_of(parent: Tensor, shape: Shape, strides: Shape, offset: int, mode: Mode) -> Any:
+    """A view that is not yet in the graph."""
+    view = on_storage(parent._storage, offset, shape, strides, parent._dtype)
+    base = view._base = parent if parent._base is None else parent._base
+    follows = mode.grad_enabled and (base is parent or parent._base_edge is not UNTRACKED)
+    view._base_edge = base._edge if follows else UNTRACKED
+    return view
 
 
 def _in_place(

@@ -1,13 +1,13 @@
 """Every operator, whole, by family.
 
-Importing this registers them and attaches `Tensor`'s methods.
+Importing this registers those that have a public name in `serrate`, and attaches `Tensor`'s
+methods. `everything` imports the rest.
 """
 
 import serrate.autograd  # noqa: F401
 from serrate.operators import (  # noqa: F401
     activations,
     arranging,
-    attention,
     channel_norms,
     complex_numbers,
     conversion,
@@ -17,25 +17,18 @@ from serrate.operators import (  # noqa: F401
     dropout,
     einsum,
     embedding,
-    features,
     fourier,
     indexing,
-    int8,
-    interaction,
-    jagged,
     joining,
     legacy,
     linalg,
-    lookup,
     losses,
     matmul,
-    more_updates,
     normalization,
     pairs,
     pointwise,
     pooling,
     products,
-    quantize,
     queries,
     random,
     recurrent,
@@ -49,9 +42,6 @@ from serrate.operators import (  # noqa: F401
     special,
     storages,
     syntax,
-    table_batched,
-    table_tools,
-    updates,
     variates,
     views,
     windows,

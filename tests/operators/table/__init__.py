@@ -3,6 +3,8 @@
 import importlib
 import pkgutil
 
+import serrate.operators.everything  # noqa: F401
+
 ROWS = [
     row
     for module in pkgutil.iter_modules(__path__)
