@@ -29,10 +29,11 @@ class _Plan(NamedTuple):
     tensors: list[tuple[str, int]]
     attributes: list[tuple[str, int, Callable[[Tensor], Any]]]
     results: list[tuple[str, int]]
+    packed: list[str]  # The names of the tensors and the results.
 
 
 def _make_plan(op: Operator, required: int) -> _Plan:
-    plan = _Plan([], [], [], [], [])
+    plan = _Plan([], [], [], [], [], [])
     for role, (position, _) in enumerate(op.roles):
         name = op.parameters[position]
         function = op.formulas.get(name, _missing(op, name))
@@ -52,6 +53,7 @@ def _make_plan(op: Operator, required: int) -> _Plan:
             parameter, _, attribute = name.rpartition("_")
             key = attribute if attribute == "device" else "_" + attribute
             plan.attributes.append((name, op.parameters.index(parameter), attrgetter(key)))
+    plan.packed.extend(sorted(name for name, _ in (*plan.tensors, *plan.results)))
     op.plans[required] = plan
     return plan
 
@@ -83,7 +85,7 @@ def _missing(op: Operator, name: str) -> Callable[[Any], Any]:
 class OperatorNode(Node):
     """It has an edge for each tensor parameter, or for each item if that is a list."""
 
-    _spans: Sequence[int] = range(64)  # Where each parameter's edges start.
+    _spans: Sequence[int]  # Where each parameter's edges start, if any is a list.
 
     def __init__(self, op: Operator, args: tuple[Any, ...]) -> None:
         edges: list[Any] = []
@@ -119,7 +121,8 @@ class OperatorNode(Node):
             arg = args[position]
             saved[name] = arg if type(arg) is int else _frozen(arg)
         for name, position in plan.tensors:
-            saved[name] = _each(args[position], Saved)
+            arg = args[position]
+            saved[name] = Saved(arg) if isinstance(arg, Tensor) else _each(arg, Saved)
         for name, position, read in plan.attributes:
             saved[name] = _each(args[position], read)
 
@@ -132,11 +135,18 @@ class OperatorNode(Node):
         found: Grads = [None] * len(self._edges)
         if self._saved is None:
             raise released_error(self)
-        values = {name: self._unpack(each) for name, each in self._saved.items()}
-        values["grad"], values["grads"] = grads[0], grads
-        for role, function, needs in self._plan.formulas:
+        plan, grad = self._plan, grads[0]
+        values = {**self._saved, "grad": grad, "grads": grads}
+        for name in plan.packed:
+            each = values[name]
+            values[name] = each.unpack(self) if type(each) is Saved else self._unpack(each)
+        for role, function, needs in plan.formulas:
+            if not self._op.takes_lists:
+                if wanted[role] and (grad is not None or "grads" in needs):
+                    found[role] = function(*map(values.__getitem__, needs))
+                continue
             first, last = self._spans[role], self._spans[role + 1]
-            if any(wanted[first:last]) and (grads[0] is not None or "grads" in needs):
+            if any(wanted[first:last]) and (grad is not None or "grads" in needs):
                 result = function(*[values[name] for name in needs])
                 found[first:last] = result if isinstance(result, list | tuple) else [result]
         return found

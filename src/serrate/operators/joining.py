@@ -12,7 +12,7 @@ from serrate.core.operator import Api, Tensors
 from serrate.core.registry import attach, composite, structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.operators.conversion import contiguous_format
-from serrate.operators.elementwise import copy_into
+from serrate.operators.elementwise import Launch, copy_into, prepare_copy
 
 # A vector of no elements joins with anything, so that a list can be grown from `tensor([])`.
 _NOTHING = (0,)
@@ -42,13 +42,20 @@ def cat(tensors: Tensors, dim: int = 0) -> Spec:
     return Spec((*before, length, *after), dtype)
 
 
-@cat.implementation
-def _(out: np.ndarray, tensors: list[np.ndarray], dim: int) -> None:
-    before, start = (slice(None),) * (dim % out.ndim), 0
-    for each in tensors:
+@cat.preparation
+def _(out: np.ndarray, tensors: list[np.ndarray], dim: int) -> Launch:
+    before, start, copies = (slice(None),) * (dim % out.ndim), 0, []
+    for number, each in enumerate(tensors):
         if each.size:
-            copy_into(out[*before, start : start + each.shape[dim]], each)
+            part = (*before, slice(start, start + each.shape[dim]))
+            copies.append((prepare_copy(out[part], each), part, number))
             start += each.shape[dim]
+
+    def launch(out: np.ndarray, tensors: list[np.ndarray], dim: int) -> None:
+        for copy, part, number in copies:
+            copy(out[part], tensors[number])
+
+    return launch
 
 
 def _cat_gradient(grad: Tensor, tensors_shape: Sequence[Shape], dim: int) -> list[Tensor]:
@@ -131,7 +138,7 @@ def _tile(self: Tensor, *each: Any, dims: Sequence[int] | None = None) -> Tensor
 attach("tile", _tile)
 
 
-@composite()
+@composite(along="dims")
 def roll(input: Tensor, shifts: geometry.Dims, dims: geometry.Dims = None) -> Tensor:
     """The elements moved along dimensions, coming round at the end. With no `dims`, as if flat."""
     if dims is None:

@@ -12,6 +12,7 @@ from serrate.core.registry import composite, structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.operators import gemm
 from serrate.operators.elementwise import Launch
+from serrate.operators.views import transpose
 
 
 def _product(name: str, left: Tensor, right: Tensor, rank: int) -> Spec:
@@ -96,8 +97,12 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Spec:
 @linear.preparation
 def _(out: np.ndarray, input: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Launch:
     multiply = _prepare(_as_matrix(out), _as_matrix(input), weight.T)
+    if input.ndim == 2:
+        return lambda out, input, weight, bias: multiply(out, input, weight.T, bias)
+    rows = prod(input.shape[:-1])
+    results, operands = (rows, out.shape[-1]), (rows, input.shape[-1])
     return lambda out, input, weight, bias: multiply(
-        _as_matrix(out), _as_matrix(input), weight.T, bias
+        out.reshape(results), input.reshape(operands), weight.T, bias
     )
 
 
@@ -106,9 +111,9 @@ def _as_matrix(rows: Any) -> Any:
 
 
 linear.derivative(
-    input=lambda grad, weight: grad @ weight,
-    weight=lambda grad, input: mm(_as_matrix(grad).t(), _as_matrix(input)),
-    bias=lambda grad: _as_matrix(grad).sum(0),
+    input=lambda grad, weight: mm(grad, weight) if len(grad._shape) == 2 else grad @ weight,
+    weight=lambda grad, input: mm(transpose(_as_matrix(grad), 0, 1), _as_matrix(input)),
+    bias=lambda grad: grad.sum(tuple(range(len(grad._shape) - 1))) if grad.ndim > 1 else grad,
 )
 
 
@@ -130,7 +135,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     if len(b) == 1:
         return matmul(input, other.unsqueeze(1)).squeeze(-1)
     if len(b) == 2:
-        return linear(input, other.t())
+        return linear(input, transpose(other, 0, 1), None)
     if len(a) == 1:
         return matmul(input.unsqueeze(0), other).squeeze(-2)
     if len(a) == len(b) == 3 and a[0] == b[0]:

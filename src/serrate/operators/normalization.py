@@ -17,6 +17,7 @@ from serrate.core.tensor import Spec, Tensor
 from serrate.lang import Flat, parallel, row, sqrt
 from serrate.lang.kernels import Kernel, trusted_kernel
 from serrate.lang.types import Type
+from serrate.operators.elementwise import Launch
 from serrate.operators.reductions.folding import compute_type, fold_into, temporary
 from serrate.operators.reductions.kernels import ceil_div, sum_along
 from serrate.operators.reductions.totals import SUM
@@ -35,7 +36,7 @@ def layer_norm(
 ) -> Tensor:
     """Scale the last dimensions to mean 0 and variance 1, then apply `weight` and `bias`."""
     shape = geometry.as_integers("layer_norm", "a size", normalized_shape)
-    return layer_norm_forward(input, shape, weight, bias, eps).output
+    return layer_norm_forward(input, shape, weight, bias, eps, True).output
 
 
 @composite(api=Api.FUNCTION, along=(-1,))
@@ -141,7 +142,7 @@ def layer_norm_forward(
     return Spec(input._shape, input._dtype), statistic, statistic
 
 
-@layer_norm_forward.implementation
+@layer_norm_forward.preparation
 def _(
     out: np.ndarray,
     mean: np.ndarray,
@@ -152,10 +153,15 @@ def _(
     bias: np.ndarray | None,
     eps: float,
     centred: bool,
-) -> None:
-    _forward_kernel(compute_type(input.dtype), centred)(
-        *_as_rows(shape, out, input), mean, scale, _as_vector(weight), _as_vector(bias), float(eps)
-    )
+) -> Launch:
+    kernel = _forward_kernel(compute_type(input.dtype), centred)
+    sizes = _as_rows(shape, out)[0].shape
+
+    def launch(out: Any, mean: Any, scale: Any, input: Any, _: Any, *terms: Any) -> None:
+        weight, bias = terms[:2] if len(shape) == 1 else map(_as_vector, terms[:2])
+        kernel(out.reshape(sizes), input.reshape(sizes), mean, scale, weight, bias, float(eps))
+
+    return launch
 
 
 @layer_norm_forward.expression

@@ -1,6 +1,7 @@
 """Views: other ways to look at the same memory."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -45,9 +46,14 @@ def strides_for_shape(input: Tensor, shape: Shape) -> Shape | None:
     """Strides that give the same elements in the same order under a new shape, if there are any."""
     if input.is_contiguous():
         return contiguous_strides(shape)
+    return _strides_across_gaps(input._shape, input._strides, shape)
+
+
+@lru_cache(maxsize=4096)
+def _strides_across_gaps(sizes: Shape, steps: Shape, shape: Shape) -> Shape | None:
     # Merge the dimensions into runs of even steps. No new dimension may straddle two runs.
     runs: list[list[int]] = []
-    for size, stride in zip(input._shape, input._strides, strict=True):
+    for size, stride in zip(sizes, steps, strict=True):
         if runs and runs[-1][1] == size * stride:
             runs[-1] = [runs[-1][0] * size, stride]
         elif size != 1:
@@ -66,7 +72,12 @@ def strides_for_shape(input: Tensor, shape: Shape) -> Shape | None:
 
 def complete_shape(name: str, count: int, given: Any) -> Shape:
     """The shape with its -1, if it has one, worked out from the number of elements."""
-    asked = shape = as_integers(name, "a size", given)
+    return _completed(name, count, as_integers(name, "a size", given))
+
+
+@lru_cache(maxsize=4096)
+def _completed(name: str, count: int, asked: Shape) -> Shape:
+    shape = asked
     if shape.count(-1) == 1 and (known := -prod(shape)) > 0:
         shape = _with(shape, shape.index(-1), count // known)
     if prod(shape) != count or min(shape, default=0) < 0:

@@ -14,10 +14,12 @@ import numpy as np
 
 from serrate.core import dtypes, writing
 from serrate.core.calling import check_tensors
-from serrate.core.dispatch import dispatch
+from serrate.core.dispatch import view_of
 from serrate.core.errors import IndexingError
+from serrate.core.geometry import MAX_DIMS
+from serrate.core.mode import local
 from serrate.core.registry import composite, method
-from serrate.core.tensor import Tensor
+from serrate.core.tensor import Tensor, edge_of, strided
 from serrate.operators.conversion import copy
 from serrate.operators.creation import tensor, zeros
 from serrate.operators.indexing.masks import nonzero
@@ -99,14 +101,55 @@ def _slice(input: Tensor, dim: int, item: slice) -> Tensor:
         raise ValueError(f"index: a slice's step is {item.step}; use a positive one, and flip()")
     start, stop, step = item.indices(size)
     step = min(step, size or 1)
-    return dispatch(sliced, (input, dim, start, max(stop - start + step - 1, 0) // step, step))
+    return sliced(input, dim, start, max(stop - start + step - 1, 0) // step, step)
+
+
+def _at_once(input: Tensor, key: Any) -> Tensor | None:
+    """The view for a common subscript, in one step, if nothing needs to see the steps between.
+
+    None leaves the subscript, and any error in it, to the general way.
+    """
+    mode = local.mode
+    if mode.intercepted or input._layout is not strided or (edge_of(input) and mode.grad_enabled):
+        return None
+    sizes, steps, offset = input._shape, input._strides, input._offset
+    items = key if type(key) is tuple else (key,)
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    dim, rank = 0, len(sizes)
+    for item in items:
+        kind = type(item)
+        if kind is slice and dim < rank and item.step is None:
+            start, stop, _ = item.indices(sizes[dim])
+            shape += (stop - start if stop > start else 0,)
+            strides += (steps[dim],)
+            offset += start * steps[dim]
+            dim += 1
+        elif kind is int and dim < rank and -sizes[dim] <= item < sizes[dim]:
+            offset += item % sizes[dim] * steps[dim]
+            dim += 1
+        elif item is None and rank + len(items) <= MAX_DIMS:
+            shape += (1,)
+            strides += (sizes[dim] * steps[dim] if dim < rank else 1,)
+        elif item is Ellipsis and _BASIC.issuperset(map(type, items)) and items.count(...) == 1:
+            spare = rank - len(items) + items.count(None) + 1
+            if spare < 0:
+                return None
+            shape += sizes[dim : dim + spare]
+            strides += steps[dim : dim + spare]
+            dim += spare
+        else:
+            return None
+    return view_of(input, shape + sizes[dim:], strides + steps[dim:], offset, mode)
 
 
 def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, Picks]:
     """The view that the basic items give, and the picks that are left to make from it."""
+    if (whole := _at_once(input, key)) is not None:
+        return whole, {}
     if input._shape:
         if type(key) is int and -input._shape[0] <= key < input._shape[0]:
-            return dispatch(select, (input, 0, key)), {}
+            return select(input, 0, key), {}
         if type(key) is slice:
             return _slice(input, 0, key), {}
     items = [each if type(each) in _BASIC else understood(each, input) for each in _items(key)]
@@ -126,7 +169,7 @@ def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, Picks]:
                     f"index: index {item} at position {position} of the subscript is out of range "
                     f"for a dimension of size {size}; {valid_range(-size, size)}"
                 )
-            view = dispatch(select, (view, dim, item))
+            view = select(view, dim, item)
         elif kind is slice:
             if item.start is not None or item.stop is not None or item.step is not None:
                 view = _slice(view, dim, item)
