@@ -23,6 +23,16 @@ def squashed(D, t):
 
 
 DISTRIBUTIONS = {
+    "Pareto": plain("Pareto", [1.5, 0.5], [7.0, 12.0]),
+    "InverseGamma": plain("InverseGamma", [7.0, 12.0], [2.0, 0.5]),
+    "FisherSnedecor": plain("FisherSnedecor", [3.0, 8.0], [15.0, 24.0]),
+    "Kumaraswamy": plain("Kumaraswamy", [2.0, 0.8], [3.0, 1.5]),
+    "ContinuousBernoulli": plain("ContinuousBernoulli", [0.2, 0.9]),
+    "ContinuousBernoulli.logits": plain("ContinuousBernoulli", logits=[-6.0, 0.5]),
+    "LogisticNormal": plain("LogisticNormal", [[0.5, -1.0], [0.0, 0.3]], [0.3, 0.5]),
+    "LowRankMultivariateNormal": plain(
+        "LowRankMultivariateNormal", [1.0, 2.0], [[[1.0], [-0.5]], [[0.3], [2.0]]], [0.5, 1.5]
+    ),
     "Normal": plain("Normal", [0.5, -1.0], [[2.0], [0.5]]),
     "Laplace": plain("Laplace", [0.5, -1.0], 1.5),
     "Cauchy": plain("Cauchy", [0.5, -1.0], [2.0, 0.5]),
@@ -90,6 +100,11 @@ TRANSFORMS = {
     "Compose": lambda D, t: D.ComposeTransform(
         [D.AffineTransform(0.5, -2.0), D.StickBreakingTransform(), D.PowerTransform(t(1.0))]
     ),
+    "Cat": lambda D, t: D.CatTransform([D.ExpTransform(), D.AffineTransform(1.0, -2.0)], -2),
+    "Cat.events": lambda D, t: D.CatTransform(
+        [D.AffineTransform(1.0, 3.0, event_dim=1), D.TanhTransform()], -1, [1, 1]
+    ),
+    "Stack": lambda D, t: D.StackTransform([D.SigmoidTransform(), D.ExpTransform()], 1),
     "identity": lambda D, t: D.identity_transform,
 }
 
@@ -103,6 +118,11 @@ DIVERGENCES = [
     *((name, f"{name}.logits") for name in ("Bernoulli", "Geometric", "Binomial", "Categorical")),
     ("Normal", "Laplace"),
     ("Chi2", "Gamma"),
+    *(("Pareto", name) for name in ("Pareto", "Exponential", "Gamma", "Normal")),
+    *(("ContinuousBernoulli", name) for name in ("ContinuousBernoulli", "Exponential", "Normal")),
+    *((name, "ContinuousBernoulli") for name in ("Beta", "Uniform")),
+    *(("LowRankMultivariateNormal", f"{kind}MultivariateNormal") for kind in ("", "LowRank")),
+    ("MultivariateNormal", "LowRankMultivariateNormal"),
     ("Bernoulli", "Poisson"),
     ("MultivariateNormal", "MultivariateNormal.precision"),
 ]

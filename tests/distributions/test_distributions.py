@@ -35,7 +35,7 @@ def assert_same(found, expected):
 def test_every_distribution_and_transform_has_a_case():
     built = {type(build(D, t)) for build in (*DISTRIBUTIONS.values(), *TRANSFORMS.values())}
     classes = {getattr(D, name) for name in D.__all__ if name[0].isupper()}
-    assert classes - built == {D.Distribution, D.Transform}
+    assert classes - built == {D.Distribution, D.Transform, D.ExponentialFamily, D.VonMises}
 
 
 @each_distribution
@@ -240,3 +240,63 @@ def test_transforms_onto_constraints(constraint):
     onto = D.biject_to(constraint)
     assert constraint.check(onto(x)).all()
     assert_same(onto.inv(onto(x)), x)
+
+
+def test_von_mises():
+    p = D.VonMises(t([0.0, 3.0, -1.0, 2.0]), t([1e-9, 0.7, 8.0, 1e7]))
+    draws = p.sample((COUNT,))
+    assert (draws.abs() <= np.pi).all()
+    assert_averages(1 - (draws - p.mean).cos(), p.variance)
+    assert_averages((draws - p.mean).sin(), np.zeros(4))
+    angles = serrate.arange(100, dtype=serrate.float64)[:, None] * (np.pi / 50)
+    assert_same(p.log_prob(angles).exp().mean(0)[:3] * 2 * np.pi, np.ones(3))
+    assert D.VonMises(0, np.nan, validate_args=False).sample().isnan()
+
+
+@pytest.mark.parametrize("logit", [0.0, 0.003, -0.005, 800.0, -800.0])
+def test_continuous_bernoulli_near_a_half_and_far_from_it(logit):
+    logits = t(logit).requires_grad_()
+    p, levels = D.ContinuousBernoulli(logits=logits), t([0.1, 0.5, 0.8])
+    assert_same(p.cdf(p.icdf(levels)), levels)
+    assert_same(serrate.autograd.grad(p.mean, logits)[0], p.variance.detach())
+    assert_same(serrate.autograd.grad(p.log_prob(t(0.0)), logits)[0], -p.mean.detach())
+
+
+def test_an_exponential_family_of_ones_own():
+    class Bell(D.ExponentialFamily):
+        _mean_carrier_measure = 0
+
+        def __init__(self, loc, scale):
+            self.loc, self.scale = loc, scale
+            super().__init__(loc.shape)
+
+        @property
+        def _natural_params(self):
+            return self.loc / self.scale**2, -0.5 / self.scale**2
+
+        def _log_normalizer(self, a, b):
+            return -a * a / (4 * b) + (-np.pi / b).log() / 2
+
+    def outcome(kind):
+        scale = t([2.0, 0.5]).requires_grad_()
+        p, q = kind(t([0.5, -1.0]), scale), kind(t([1.0]), t([3.0]))
+        found = serrate.stack([p.entropy(), D.kl_divergence(p, q)])
+        return serrate.cat([found.flatten(), *serrate.autograd.grad(found.sum(), scale)])
+
+    assert_same(outcome(Bell), outcome(D.Normal).detach())
+
+
+def test_constraints_on_pieces():
+    parts = [constraints.positive, constraints.unit_interval]
+    values = t([[1.0, -1.0, 0.5], [2.0, 3.0, 4.0]])
+    joined = constraints.cat(parts, 1, [2, 1])
+    assert joined.check(values).tolist() == [[True, False, True], [True, True, False]]
+    assert constraints.stack(parts).check(values).sum(1).tolist() == [2, 0]
+    for each in joined, constraints.stack(parts):
+        assert each.check(D.biject_to(each)(values)).all()
+    with pytest.raises(AssertionError, match="must have size 2"):
+        constraints.stack(parts, 1).check(values)
+
+
+def test_kumaraswamy_mode():
+    assert_same(D.Kumaraswamy(t(2.0), 3).mode, 0.2**0.5)

@@ -40,6 +40,8 @@ def test_distributions(torch, name):
         "icdf": lambda p, x: p.icdf(x.double().sigmoid().clamp(0.1, 0.9)),
         "log_prob": lambda p, x: p.log_prob(x),
     }
+    if name == "Kumaraswamy":  # PyTorch gives NaN even where there is a mode.
+        del asked["mode"]
     copied = torch.from_numpy(draws.numpy())
     for what, ask in asked.items():
         if (expected := offered(lambda ask=ask: ask(theirs, copied))) is not None:
@@ -83,3 +85,13 @@ def test_constraints(torch):
                     c.check(maker(f)(matrix)) for c, f in zip(pair, (serrate, torch), strict=True)
                 ]
                 assert_same(*found, name)
+
+
+def test_von_mises(torch):
+    def outcome(framework):
+        t = maker(framework)
+        p = framework.distributions.VonMises(t([0.0, 3.0]), t([0.7, 8.0]))
+        return values_of(framework.stack([p.log_prob(t([1.0, -2.0])), p.variance, p.mean]))
+
+    # PyTorch's Bessel functions are fits that are good to about seven digits.
+    np.testing.assert_allclose(outcome(serrate), outcome(torch), atol=1e-6)

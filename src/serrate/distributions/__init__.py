@@ -5,6 +5,7 @@ import sys
 from types import ModuleType
 
 from serrate.distributions import constraints, transforms, utils
+from serrate.distributions.bounded import ContinuousBernoulli, Kumaraswamy, VonMises
 from serrate.distributions.categories import (
     Categorical,
     Multinomial,
@@ -14,8 +15,14 @@ from serrate.distributions.categories import (
 from serrate.distributions.composed import Independent, MixtureSameFamily, TransformedDistribution
 from serrate.distributions.constraint_registry import biject_to, transform_to
 from serrate.distributions.counts import Bernoulli, Binomial, Geometric, NegativeBinomial, Poisson
-from serrate.distributions.derived import LogNormal, RelaxedBernoulli, RelaxedOneHotCategorical
+from serrate.distributions.derived import (
+    LogisticNormal,
+    LogNormal,
+    RelaxedBernoulli,
+    RelaxedOneHotCategorical,
+)
 from serrate.distributions.distribution import Distribution
+from serrate.distributions.exp_family import ExponentialFamily
 from serrate.distributions.gammas import Beta, Chi2, Dirichlet, Exponential, Gamma, Weibull
 from serrate.distributions.kl import kl_divergence, register_kl
 from serrate.distributions.location_scale import (
@@ -28,7 +35,8 @@ from serrate.distributions.location_scale import (
     StudentT,
     Uniform,
 )
-from serrate.distributions.multivariate import MultivariateNormal
+from serrate.distributions.multivariate import LowRankMultivariateNormal, MultivariateNormal
+from serrate.distributions.power_laws import FisherSnedecor, InverseGamma, Pareto
 from serrate.distributions.transforms import *
 
 __all__ = [
@@ -38,17 +46,24 @@ __all__ = [
     "Categorical",
     "Cauchy",
     "Chi2",
+    "ContinuousBernoulli",
     "Dirichlet",
     "Distribution",
     "Exponential",
+    "ExponentialFamily",
+    "FisherSnedecor",
     "Gamma",
     "Geometric",
     "Gumbel",
     "HalfCauchy",
     "HalfNormal",
     "Independent",
+    "InverseGamma",
+    "Kumaraswamy",
     "Laplace",
     "LogNormal",
+    "LogisticNormal",
+    "LowRankMultivariateNormal",
     "MixtureSameFamily",
     "Multinomial",
     "MultivariateNormal",
@@ -56,12 +71,14 @@ __all__ = [
     "Normal",
     "OneHotCategorical",
     "OneHotCategoricalStraightThrough",
+    "Pareto",
     "Poisson",
     "RelaxedBernoulli",
     "RelaxedOneHotCategorical",
     "StudentT",
     "TransformedDistribution",
     "Uniform",
+    "VonMises",
     "Weibull",
     "biject_to",
     "constraints",
@@ -78,6 +95,9 @@ def _add_modules() -> None:
     """Programs for PyTorch import each class from a module of its own, such as `log_normal`."""
     irregular = {
         "StudentT": "studentT",
+        "FisherSnedecor": "fishersnedecor",
+        "LowRankMultivariateNormal": "lowrank_multivariate_normal",
+        "ExponentialFamily": "exp_family",
         "RelaxedOneHotCategorical": "relaxed_categorical",
         "OneHotCategoricalStraightThrough": "one_hot_categorical",
     }

@@ -58,6 +58,11 @@ def _registry(onto_simplex: type[Transform]) -> ConstraintRegistry:
             registry(many.base_constraint), many.reinterpreted_batch_ndims
         ),
     )
+    add(
+        constraints.cat,
+        lambda it: transforms.CatTransform([*map(registry, it.cseq)], it.dim, it.lengths),
+    )
+    add(constraints.stack, lambda it: transforms.StackTransform([*map(registry, it.cseq)], it.dim))
     return registry
 
 

@@ -1,16 +1,18 @@
 """Sets of values, which say what a parameter or a sample may be."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from serrate.core.tensor import Tensor
+from serrate.operators import joining
 from serrate.operators.linalg.cholesky import linalg_cholesky_ex
 from serrate.operators.linalg.spectra import linalg_eigvalsh
 
 __all__ = [
     "Constraint",
     "boolean",
+    "cat",
     "dependent",
     "dependent_property",
     "greater_than",
@@ -35,6 +37,7 @@ __all__ = [
     "real_vector",
     "simplex",
     "square",
+    "stack",
     "symmetric",
     "unit_interval",
 ]
@@ -178,6 +181,68 @@ class independent(Constraint):
 
     def __repr__(self) -> str:
         return f"independent({self.base_constraint}, {self.reinterpreted_batch_ndims})"
+
+
+class _Piecewise(Constraint):
+    _join: Any
+
+    def __init__(self, cseq: Sequence[Constraint], dim: int = 0) -> None:
+        if not cseq or not all(isinstance(each, Constraint) for each in cseq):
+            raise AssertionError(f"{type(self).__name__}: got {cseq!r:.80}; pass some constraints")
+        self.cseq, self.dim = list(cseq), dim
+        self.is_discrete = any(each.is_discrete for each in cseq)
+        self.event_dim = max(each.event_dim for each in cseq)
+
+    def _cut(self, value: Tensor) -> Sequence[Tensor]:
+        raise NotImplementedError
+
+    def _require_size(self, value: Tensor, size: int) -> None:
+        if not -value.ndim <= self.dim < value.ndim or value.shape[self.dim] != size:
+            raise AssertionError(
+                f"{type(self).__name__}: the shape is {list(value.shape)}; "
+                f"dimension {self.dim} must have size {size}"
+            )
+
+    def check(self, value: Tensor) -> Tensor:
+        pieces, dim = self._cut(value), self.dim % value.ndim
+        is_in_event = dim >= value.ndim - self.event_dim
+        rank = self.event_dim - is_in_event * (value.ndim - pieces[0].ndim)
+        checks = [
+            spanning(each, rank).check(piece) for each, piece in zip(self.cseq, pieces, strict=True)
+        ]
+        return joining.stack(checks).all(0) if is_in_event else self._join(checks, dim)
+
+
+class cat(_Piecewise):
+    """A constraint for each stretch of `dim`. The `lengths` are by default all 1."""
+
+    _join = staticmethod(joining.cat)
+
+    def __init__(
+        self, cseq: Sequence[Constraint], dim: int = 0, lengths: Sequence[int] | None = None
+    ) -> None:
+        super().__init__(cseq, dim)
+        self.lengths = [1] * len(cseq) if lengths is None else list(lengths)
+        if len(self.lengths) != len(cseq):
+            raise AssertionError(f"cat: `lengths` is {lengths}; pass {len(cseq)} of them")
+
+    def _cut(self, value: Tensor) -> Sequence[Tensor]:
+        self._require_size(value, sum(self.lengths))
+        return value.split(self.lengths, self.dim)
+
+
+class stack(_Piecewise):
+    """A constraint for the slice at each index of `dim`."""
+
+    _join = staticmethod(joining.stack)
+
+    def __init__(self, cseq: Sequence[Constraint], dim: int = 0) -> None:
+        super().__init__(cseq, dim)
+        self.event_dim += -self.event_dim <= dim < 0
+
+    def _cut(self, value: Tensor) -> Sequence[Tensor]:
+        self._require_size(value, len(self.cseq))
+        return value.unbind(self.dim)
 
 
 def spanning(constraint: Constraint, event_dim: int) -> Constraint:

@@ -11,7 +11,7 @@ from serrate.distributions.composed import TransformedDistribution, of_base
 from serrate.distributions.counts import Trials
 from serrate.distributions.distribution import Flag, Parameter
 from serrate.distributions.location_scale import Normal
-from serrate.distributions.transforms import ExpTransform, SigmoidTransform
+from serrate.distributions.transforms import ExpTransform, SigmoidTransform, StickBreakingTransform
 from serrate.distributions.utils import broadcast_all, lazy_property
 from serrate.operators.pointwise.activations import logsigmoid
 
@@ -43,6 +43,21 @@ class LogNormal(TransformedDistribution):
 
     def entropy(self) -> Tensor:
         return self.loc + self.base_dist.entropy()
+
+
+class LogisticNormal(TransformedDistribution):
+    """Vectors of probabilities, made by stick-breaking from `Normal(loc, scale)`, and so one
+    longer."""
+
+    arg_constraints = Normal.arg_constraints
+    support = constraints.simplex
+    loc = property(lambda self: self.base_dist.base_dist.loc)
+    scale = property(lambda self: self.base_dist.base_dist.scale)
+
+    def __init__(self, loc: Parameter, scale: Parameter, validate_args: Flag = None) -> None:
+        base = Normal(loc, scale, False)
+        vectors = base if base.batch_shape else base.expand([1])
+        super().__init__(vectors, StickBreakingTransform(), validate_args)
 
 
 class _Relaxed(TransformedDistribution):

@@ -14,7 +14,7 @@ from serrate.operators.pointwise.arithmetic import choose
 from serrate.operators.variates import standard_gamma
 
 
-def _kept_within(draws: Tensor, low: float, high: float | None = None) -> Tensor:
+def kept_within(draws: Tensor, low: float, high: float | None = None) -> Tensor:
     """Off the ends of the support, where rounding may put a draw. The gradient is unchanged."""
     return draws.detach().clamp(low, high) + (draws - draws.detach())
 
@@ -132,7 +132,7 @@ class Gamma(Family):
 
     def _draw(self, shape: Size) -> Tensor:
         draws = standard_gamma(self.concentration.to(self._model.dtype).expand(shape)) / self.rate
-        return _kept_within(draws, dtypes.finfo(draws.dtype).tiny)
+        return kept_within(draws, dtypes.finfo(draws.dtype).tiny)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         scaled, count = value * self.rate, self.concentration
@@ -204,7 +204,7 @@ class Dirichlet(Family):
         count = self.concentration.to(dtypes.widened(self._model.dtype))
         logs = standard_gamma((count + 1).expand(shape)).log() + self._levels(shape).log() / count
         limits = dtypes.finfo(self._model.dtype)
-        return _kept_within(logs.softmax(-1), limits.tiny, 1 - limits.eps / 2)
+        return kept_within(logs.softmax(-1), limits.tiny, 1 - limits.eps / 2)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return (self.concentration - 1).xlogy(value).sum(-1) - log_beta(self.concentration)

@@ -7,10 +7,12 @@ from typing import Any
 
 from serrate.core.operator import F
 from serrate.core.tensor import Tensor
+from serrate.distributions.bounded import ContinuousBernoulli
 from serrate.distributions.categories import Categorical, OneHotCategorical
 from serrate.distributions.composed import Independent, TransformedDistribution
 from serrate.distributions.counts import Bernoulli, Binomial, Geometric, Poisson, weighted
 from serrate.distributions.distribution import Distribution
+from serrate.distributions.exp_family import ExponentialFamily
 from serrate.distributions.gammas import Beta, Dirichlet, Exponential, Gamma, log_beta
 from serrate.distributions.location_scale import (
     EULER,
@@ -22,9 +24,9 @@ from serrate.distributions.location_scale import (
     Normal,
     Uniform,
 )
-from serrate.distributions.multivariate import MultivariateNormal
+from serrate.distributions.multivariate import Gaussian, MultivariateNormal
+from serrate.distributions.power_laws import Pareto
 from serrate.distributions.utils import broadcast_all, sum_last
-from serrate.operators.linalg.triangular import substituted
 from serrate.operators.pointwise.arithmetic import choose
 
 __all__ = ["kl_divergence", "register_kl"]
@@ -122,6 +124,7 @@ def _(p: Bernoulli, q: Poisson) -> Tensor:
 
 
 @_for_each((Normal, Laplace, Gumbel, Uniform, Exponential, Gamma, Beta), Normal)
+@_for_each((ContinuousBernoulli, Pareto), Normal)
 def _(p: Any, q: Normal) -> Tensor:
     squares = (p.variance + (p.mean - q.loc).square()) / q.variance
     return squares / 2 + LOG_ROOT_TAU + q.scale.log() - p.entropy()
@@ -137,12 +140,15 @@ def _of_normals(p: Normal, q: Normal) -> Tensor:
 def _mean_log(p: Any) -> Tensor:
     if isinstance(p, Beta):
         return p._shares._mean_log()[..., 0]
+    if isinstance(p, Pareto):
+        return p.scale.log() + 1 / p.alpha
     if isinstance(p, Uniform):
         return (p.high.xlogy(p.high) - p.low.xlogy(p.low)) / (p.high - p.low) - 1
     return (p.concentration.digamma() if isinstance(p, Gamma) else -EULER) - p.rate.log()
 
 
-@_for_each((Exponential, Gamma, Beta, Uniform), Exponential, Gamma)
+@_for_each((Exponential, Gamma, Beta, Uniform, Pareto), Exponential, Gamma)
+@register_kl(ContinuousBernoulli, Exponential)
 def _(p: Any, q: Any) -> Tensor:
     cross = q.rate * p.mean - q.rate.log()
     if isinstance(q, Gamma):
@@ -163,14 +169,40 @@ def _(p: Beta, q: Beta) -> Tensor:
     return _of_shares(p._shares, q._shares)
 
 
-@_for_each((Uniform, Beta), Uniform)
+@_for_each((Uniform, Beta, ContinuousBernoulli), ContinuousBernoulli)
+def _(p: Any, q: ContinuousBernoulli) -> Tensor:
+    divergence = q._log_normalizer() - q.logits * p.mean - p.entropy()
+    return (
+        choose((p.low < 0) | (p.high > 1), inf, divergence)
+        if isinstance(p, Uniform)
+        else divergence
+    )
+
+
+@_for_each((Uniform, Pareto), Pareto)
+def _(p: Any, q: Pareto) -> Tensor:
+    cross = (q.alpha + 1) * _mean_log(p) - q.alpha * q.scale.log() - q.alpha.log()
+    return choose(p.support.lower_bound < q.scale, inf, cross - p.entropy())
+
+
+@register_kl(ExponentialFamily, ExponentialFamily)
+def _(p: ExponentialFamily, q: ExponentialFamily) -> Tensor:
+    if type(p) is not type(q):
+        raise _unknown(p, q)
+    return p._cross_entropy(q) - p._cross_entropy(p)
+
+
+@_for_each((Uniform, Beta, ContinuousBernoulli), Uniform)
 def _(p: Any, q: Uniform) -> Tensor:
     is_covered = (q.low <= p.support.lower_bound) & (q.high >= p.support.upper_bound)
     return choose(is_covered, q.entropy() - p.entropy(), inf)
 
 
 @_for_each((Normal, Laplace, Gumbel), Exponential, Gamma, Beta, Uniform)
-@_for_each((Exponential, Gamma), Beta, Uniform)
+@_for_each((Normal, Laplace, Gumbel, Exponential, Gamma), ContinuousBernoulli, Pareto)
+@_for_each((Exponential, Gamma, Pareto), Beta, Uniform)
+@_for_each((Beta, ContinuousBernoulli), Pareto)
+@register_kl(Pareto, ContinuousBernoulli)
 @_for_each((Poisson,), Bernoulli, Binomial)
 def _(p: Any, q: Any) -> Tensor:
     """p draws values that q cannot."""
@@ -204,14 +236,17 @@ def _(p: Any, q: Any) -> Tensor:
     return _of_normals(p.base_dist, q.base_dist)
 
 
-@register_kl(MultivariateNormal, MultivariateNormal)
-def _(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+@register_kl(Gaussian, Gaussian)
+def _(p: Any, q: Any) -> Tensor:
     if p.event_shape != q.event_shape:
         raise ValueError(
             f"kl_divergence: the vectors have {p.event_shape[0]} and {q.event_shape[0]} elements; "
             "pass distributions of one size"
         )
-    spread = substituted(q._factor, p._factor, False).square().sum((-2, -1))
+    if isinstance(p, MultivariateNormal):
+        spread = q._total_squared_length(p._factor)
+    else:
+        spread = q._total_squared_length(p._columns) + (q._precisions() * p._diagonal).sum(-1)
     return (spread + q._squared_length(p.loc - q.loc)) / 2 + q._log_volume() - p.entropy()
 
 

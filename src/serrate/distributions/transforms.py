@@ -8,6 +8,7 @@ from serrate.core.geometry import Size
 from serrate.core.tensor import Tensor
 from serrate.distributions import constraints
 from serrate.distributions.constraints import spanning
+from serrate.distributions.pieces import CatTransform, StackTransform
 from serrate.distributions.transform import (
     ComposeTransform,
     IndependentTransform,
@@ -23,6 +24,7 @@ from serrate.operators.pointwise.activations import logsigmoid, softplus
 __all__ = [
     "AbsTransform",
     "AffineTransform",
+    "CatTransform",
     "ComposeTransform",
     "CumulativeDistributionTransform",
     "ExpTransform",
@@ -33,6 +35,7 @@ __all__ = [
     "SigmoidTransform",
     "SoftmaxTransform",
     "SoftplusTransform",
+    "StackTransform",
     "StickBreakingTransform",
     "TanhTransform",
     "Transform",
