@@ -118,3 +118,15 @@ def test_topk_of_a_long_line_prefers_the_first_of_ties():
 def test_variance_warns_without_degrees_of_freedom():
     with pytest.warns(UserWarning, match="degrees of freedom"):
         assert serrate.ones(1).var().isnan()
+
+
+@pytest.mark.parametrize("name", ["cummax", "cummin"])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_running_extremes_with_ties_and_nan(name, dim):
+    values = np.random.default_rng(0).integers(300, size=(40, 700)).astype(np.float32)
+    values[values == 7] = np.nan
+    found = getattr(serrate.from_numpy(values), name)(dim)
+    best = (np.maximum if name == "cummax" else np.minimum).accumulate(values, dim)
+    places = np.indices(values.shape)[dim] * ((values == best) | np.isnan(values))
+    np.testing.assert_array_equal(found.values.numpy(), best)
+    np.testing.assert_array_equal(found.indices.numpy(), np.maximum.accumulate(places, dim))

@@ -227,7 +227,13 @@ ROWS = [
         NUMBERS,
         [(Call(Values(0)), RuntimeError, "aminmax: there are no elements")],
     ),
-    Row("nansum", SUMS, lambda x, dim=None, keep=False: np.nansum(x, dim, keepdims=keep), NUMBERS),
+    Row(
+        "nansum",
+        SUMS,
+        lambda x, dim=None, keep=False: np.nansum(x, dim, keepdims=keep),
+        NUMBERS,
+        covers=("sum_of_numbers",),
+    ),
     Row(
         "nanmean",
         SUMS,

@@ -24,9 +24,12 @@ from serrate.operators.linalg.common import (
     solution_spec,
     wide,
 )
+from serrate.operators.linalg.elimination import factor_columns, solve_beside
 from serrate.operators.linalg.triangular import divided, substitute, substituted
 
 SINGULAR = "is singular, since pivot {} is zero; linalg.lstsq and linalg.pinv take any matrix"
+# Past this many columns, a matrix product is quicker than the kernel.
+_WIDEST = 384
 
 
 def magnitudes(values: Any) -> Any:
@@ -39,9 +42,24 @@ def _swap_rows(array: np.ndarray, row: int, others: np.ndarray) -> None:
     array[:, row], array[each, others] = array[each, others], array[:, row].copy()
 
 
-def _eliminate(LU: np.ndarray, swaps: np.ndarray, start: int, stop: int, pivot: bool) -> None:
+def _solve_beside(LU: np.ndarray, start: int, stop: int, right: int, compiled: bool) -> None:
+    """Divide these rows, from column `stop` up to `right`, by their block of L."""
+    rows = slice(start, stop)
+    if right == stop:
+        return
+    if compiled and stop - start <= _WIDEST:
+        solve_beside(LU, start, stop, right)
+    else:
+        substitute(LU[:, rows, rows], LU[:, rows, stop:right], upper=False, unit=True)
+
+
+def _eliminate(
+    LU: np.ndarray, swaps: np.ndarray, start: int, stop: int, pivot: bool, compiled: bool
+) -> None:
     """Factor some columns, half by half, so that nearly all the work is in matrix products."""
-    if stop - start == 1:
+    if compiled and stop - start <= _WIDEST:
+        factor_columns(LU, swaps, start, stop, bool(pivot))
+    elif stop - start == 1:
         if pivot:
             swaps[:, start] += magnitudes(LU[:, start:, start]).argmax(1)
             _swap_rows(LU, start, swaps[:, start])
@@ -50,18 +68,20 @@ def _eliminate(LU: np.ndarray, swaps: np.ndarray, start: int, stop: int, pivot: 
     elif stop > start:
         middle = (start + stop) // 2
         left, right = slice(start, middle), slice(middle, stop)
-        _eliminate(LU, swaps, start, middle, pivot)
-        substitute(LU[:, left, left], LU[:, left, right], upper=False, unit=True)
+        _eliminate(LU, swaps, start, middle, pivot, compiled)
+        _solve_beside(LU, start, middle, stop, compiled)
         LU[:, middle:, right] -= LU[:, middle:, left] @ LU[:, left, right]
-        _eliminate(LU, swaps, middle, stop, pivot)
+        _eliminate(LU, swaps, middle, stop, pivot, compiled)
 
 
-def factor_arrays(A: np.ndarray, pivot: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def factor_arrays(
+    A: np.ndarray, pivot: bool, compiled: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     batch, steps = A.shape[:-2], min(A.shape[-2:])
     LU = A.reshape(prod(batch), *A.shape[-2:]).copy()
     swaps = np.tile(np.arange(steps), (len(LU), 1))
-    _eliminate(LU, swaps, 0, steps, pivot)
-    substitute(LU[:, :steps, :steps], LU[:, :steps, steps:], upper=False, unit=True)
+    _eliminate(LU, swaps, 0, steps, pivot, compiled)
+    _solve_beside(LU, 0, steps, LU.shape[2], compiled)
     is_zero = LU.diagonal(0, 1, 2) == 0
     # A column of False in front makes the first zero's position count from 1, and none give 0.
     info = np.pad(is_zero, [(0, 0), (1, 0)]).argmax(1)
@@ -78,6 +98,12 @@ def lu_factors(A: Tensor, pivot: bool) -> tuple[Spec, Spec, Spec]:
 
 
 lu_factors.expression(factor_arrays)
+
+
+@lu_factors.implementation
+def _(LU: np.ndarray, pivots: np.ndarray, info: np.ndarray, A: np.ndarray, pivot: bool) -> None:
+    with np.errstate(all="ignore"):
+        LU[...], pivots[...], info[...] = factor_arrays(A, pivot, A.dtype.char in "fd")
 
 
 @factorisation()

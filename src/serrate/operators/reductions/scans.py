@@ -12,7 +12,7 @@ from serrate.core.geometry import Shape, wrap_dim
 from serrate.core.operator import Api
 from serrate.core.registry import structured
 from serrate.core.tensor import Spec, Tensor
-from serrate.lang import float64, parallel, row, scratch
+from serrate.lang import float64, int64, parallel, row, scratch
 from serrate.lang.kernels import Kernel, trusted_kernel
 from serrate.lang.maths.hyperbolic import logaddexp
 from serrate.lang.types import Type
@@ -200,6 +200,37 @@ def _summed_at_indices(grad: Tensor, indices: Tensor, input_shape: Shape, dim: i
     return grad.new_zeros(input_shape).scatter_add_(dim, indices, grad)
 
 
+@cache
+def _extremes_kernel(is_greatest: bool, by_rows: bool) -> Kernel:
+    def advance(x: Any, i: Any, best: Any, place: Any) -> Any:
+        wins = ((x >= best) if is_greatest else (x <= best)) | (x != x)
+        return x if wins else best, i if wins else place
+
+    @trusted_kernel
+    def extremes_of_rows(values: Any, indices: Any, input: Any) -> None:
+        for a in parallel(len(input), work=4 * len(input) * input.shape[1]):
+            best, place = input[a, 0], int64(0)
+            for i in range(input.shape[1]):
+                best, place = advance(input[a, i], i, best, place)
+                values[a, i], indices[a, i] = best, place
+
+    @trusted_kernel
+    def extremes_of_columns(values: Any, indices: Any, input: Any) -> None:
+        outer, length, columns = input.shape
+        strips = ceil_div(columns, _STRIP)
+        for piece in parallel(outer * strips, work=outer * length * columns):
+            a, left = piece // strips, piece % strips * _STRIP
+            right = min(left + _STRIP, columns)
+            for j in row(left, right):
+                values[a, 0, j], indices[a, 0, j] = input[a, 0, j], 0
+            for i in range(1, length):
+                for j in row(left, right):
+                    found = advance(input[a, i, j], i, values[a, i - 1, j], indices[a, i - 1, j])
+                    values[a, i, j], indices[a, i, j] = found
+
+    return extremes_of_rows if by_rows else extremes_of_columns
+
+
 def _define_extreme(name: str, adjective: str, extreme: np.ufunc) -> None:
     def rule(input: Tensor, dim: int) -> tuple[Spec, Spec]:
         wrap_dim(name, dim, input.ndim)
@@ -207,6 +238,14 @@ def _define_extreme(name: str, adjective: str, extreme: np.ufunc) -> None:
 
     rule.__doc__ = f"The {adjective} value so far along a dimension, and its last index. NaN wins."
     op = structured(name=name, outputs=PAIR, along="dim")(rule)
+
+    @op.implementation
+    def _(values: np.ndarray, indices: np.ndarray, input: np.ndarray, dim: int) -> None:
+        if input.size:
+            shape = around(input.shape, dim)
+            view = shape[:2] if shape[2] == 1 else shape
+            kernel = _extremes_kernel(extreme is np.maximum, len(view) == 2)
+            kernel(*[each.reshape(view) for each in (values, indices, input)])
 
     @op.expression
     def _(input: np.ndarray, dim: int) -> Any:

@@ -13,7 +13,7 @@ from serrate.operators.pointwise.arithmetic import choose
 from serrate.operators.reductions.arguments import check_floating, named
 from serrate.operators.reductions.extremes import chosen_shape
 from serrate.operators.reductions.statistics import vector_norm
-from serrate.operators.reductions.totals import DType, total
+from serrate.operators.reductions.totals import DType, sum_of_numbers, total
 
 
 @composite(outputs=("min", "max"), out=True, along="dim")
@@ -28,6 +28,8 @@ def nansum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None
 ) -> Tensor:
     """The sum over some dimensions, or all, with NaN left out."""
+    if dtype in (None, input._dtype) and input._dtype.is_floating_point:
+        return sum_of_numbers(input, dim, keepdim)
     return total(choose(input.isnan(), False, input), dim, keepdim, dtype=dtype)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from serrate.core import dtypes
 from serrate.core.geometry import Dims, Shape
+from serrate.core.operator import Api
 from serrate.core.registry import Primitive, structured
 from serrate.core.tensor import Spec, Tensor
 from serrate.lang.types import Type, boolean, int64
@@ -32,7 +33,12 @@ def is_nonzero(x: Any, other: Any, position: Any) -> Any:
     return x != 0
 
 
+def _unless_nan(x: Any, other: Any, position: Any) -> Any:
+    return x if x == x else 0
+
+
 SUM = Fold("add")
+_SUM_OF_NUMBERS = Fold("add", _unless_nan)
 MEAN = Fold("add", finish=_divided)
 _PRODUCT = Fold("mul")
 _COUNT = Fold("add", is_nonzero, gives=int64)
@@ -85,6 +91,28 @@ def _(input: np.ndarray, dim: Dims, keepdim: bool, dtype: DType) -> Any:
 
 total.derivative(
     input=lambda grad, input_shape, dim: restored(grad, input_shape, dim).expand(input_shape)
+)
+
+
+@structured(api=Api.INTERNAL, along="dim")
+def sum_of_numbers(input: Tensor, dim: Dims, keepdim: bool) -> Spec:
+    """The sum of real floats, with NaN left out."""
+    check_floating("nansum", input._dtype)
+    return Spec(reduced_shape("nansum", input, dim, keepdim), input._dtype)
+
+
+@sum_of_numbers.preparation
+def _(out: np.ndarray, input: np.ndarray, dim: Dims, keepdim: bool) -> Launch:
+    return _prepare_total(_SUM_OF_NUMBERS, out, input, dim, None)
+
+
+@sum_of_numbers.expression
+def _(input: np.ndarray, dim: Dims, keepdim: bool) -> Any:
+    return np.nansum(twin_terms(input, None), axes_of(dim, input.ndim), keepdims=keepdim)
+
+
+sum_of_numbers.derivative(
+    input=lambda grad, input, dim: choose(input.isnan(), 0, restored(grad, input.shape, dim))
 )
 
 
