@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 import serrate
+import serrate.operators.everything
 from serrate.core.operator import Api, Operator
 from serrate.core.registry import FUNCTIONS, OPERATORS
 
@@ -50,7 +51,7 @@ def traits(op: Operator) -> tuple[str, ...]:
     abilities = (
         any(op.formulas.values()),
         op.elementwise or op.meets_jagged,
-        op.takes_complex or op.for_complex is not None,
+        op.kind == "view" or op.takes_complex or op.for_complex is not None,
     )
     return " ".join(forms), *("yes" if each else otherwise for each in abilities)
 

@@ -31,7 +31,13 @@ class _Finder:
 
     def exec_module(self, module: ModuleType) -> None:
         """An import gives whatever is in `sys.modules` after this."""
-        _enter(module.__name__)
+        _enter_all(module.__name__)
+
+
+def _enter_all(name: str) -> None:
+    """Loading one of our packages may load others."""
+    _enter(name)
+    _enter("torch")
 
 
 def _enter(name: str) -> ModuleType:
@@ -63,14 +69,15 @@ def _hook_attributes(module: ModuleType, path: str) -> None:
             return _version_for(sys._getframe(1))
         if load_lazily is None:
             raise lacking(path, name)
+        loaded = len(sys.modules)
         try:
             found = load_lazily(name)
         except AttributeError as error:
             if repr(name) not in str(error):  # Something that it loads is at fault.
                 raise
             raise lacking(path, name) from None
-        if isinstance(found, ModuleType) and twin_of(f"{path}.{name}"):
-            _enter(f"{path}.{name}")
+        if len(sys.modules) != loaded:
+            _enter_all(path)
         return found
 
     vars(module)["__getattr__"] = __getattr__
@@ -125,4 +132,4 @@ def stand_in(name: str) -> None:
     if not any(isinstance(each, _Finder) for each in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
         del vars(_enter("torch"))["__version__"]  # From now on, `_version_for` gives it.
-    _enter(name)
+    _enter_all(name)

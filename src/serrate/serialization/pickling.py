@@ -116,7 +116,7 @@ class _Pickler(_PythonPickler):
 def _jagged(tensor: JaggedTensor) -> Any:
     if len(tensor._levels) > 1:
         return _name(names.DEEP_JAGGED_TENSOR), tensor.__reduce_ex__(2)[1]
-    parts = {
+    parts: dict[str, Any] = {
         "values": tensor._values.detach(),
         "offsets": tensor.offsets(),
         "lengths": None,

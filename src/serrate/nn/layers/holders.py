@@ -34,7 +34,9 @@ class ParameterHolder(Module):
         self._keys[name] = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_keys": dict(state["_keys"])})
+        # PyTorch's ParameterList keeps only a count.
+        keys = state["_keys"] if "_keys" in state else map(str, range(state["_size"]))
+        super().__setstate__(state | {"_keys": dict.fromkeys(keys)})
 
     def _type_name(self, tensor: Tensor) -> str:
         return str(tensor.dtype)
