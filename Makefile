@@ -22,11 +22,13 @@ lint: .venv/with-lint
 	$(OURS) -m ruff check .
 	$(OURS) -m ruff format --check .
 	$(OURS) scripts/generate_stubs.py --check
+	$(OURS) scripts/generate_coverage.py --check
 	$(OURS) -m mypy
 	.venv/bin/lint-imports
 
 stubs: .venv/with-lint
 	$(OURS) scripts/generate_stubs.py
+	$(OURS) scripts/generate_coverage.py
 
 $(OURS) $(PEERS):
 	$(PYTHON) -m venv $(firstword $(subst /, ,$@))
