@@ -69,6 +69,11 @@ class TestFuse:
         for found, expected in zip(torch.compile(function)(x), function(x), strict=True):
             assert found.equal(expected)
 
+    def test_a_scalar_tensor_takes_the_dtype_of_what_it_is_compared_with(self):
+        x, scalar = torch.tensor([255, 1], dtype=torch.uint8), torch.tensor(-1)
+        found = torch.compile(lambda: (~(x == scalar), ~(x == -1)))()
+        assert [each.tolist() for each in found] == [[False, True], (x != -1).tolist()]
+
     def test_softmax_and_layer_norm_as_people_write_them(self):
         def softmax(x):
             powers = (x - x.max(-1, keepdim=True).values).exp()

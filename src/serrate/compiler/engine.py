@@ -1,5 +1,7 @@
 """Runs one function under a recorder, and keeps the plans for its traces."""
 
+import os
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +13,7 @@ from serrate.compiler.novelty import Summary, summary_of, why_new
 from serrate.compiler.plan import Pass, Plan
 from serrate.compiler.recording import Recorder
 from serrate.compiler.trace import Origin, Trace
+from serrate.core.dtypes import get_default_dtype
 from serrate.core.mode import local
 from serrate.core.tensor import Tensor
 from serrate.lang.kernels import compile_count
@@ -36,6 +39,13 @@ class Event(NamedTuple):
     why_new: str | None
 
 
+class _Explaining(threading.local):
+    events: list[Event] | None = None
+
+
+explaining = _Explaining()
+
+
 class Engine:
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = name, options
@@ -49,15 +59,9 @@ class Engine:
         # Until recording has paid once, arguments of up to so many elements run eagerly.
         self._eager_up_to = -1
 
-    def call(
-        self,
-        function: Callable[..., Any],
-        args: Any,
-        kwargs: Any,
-        events: list[Event] | None = None,
-    ) -> Any:
-        mode = local.mode
-        if mode.recorder is not None:  # It becomes part of its caller's trace.
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        mode, events = local.mode, explaining.events
+        if mode.recorder or mode.tracer:  # It becomes part of its caller's trace.
             return function(*args, **kwargs)
         state.count("calls")
         size = 0 if self._has_paid else sum(each.numel() for each in _tensors((args, kwargs)))
@@ -65,8 +69,9 @@ class Engine:
         if events is None and (is_small or state.stance == "force_eager"):
             state.count("eager_calls")
             return function(*args, **kwargs)
-        run = _Run(self, events)
+        run = _Run(self, events, id(sys._getframe()))
         try:
+            run.start()
             result = function(*args, **kwargs)
         finally:
             run.finish()
@@ -83,7 +88,9 @@ class Engine:
 
         def begin(grads: Any) -> None:
             if local.mode.recorder is None and state.stance != "force_eager":
-                after_this_pass(_Run(self, None, backward=True).finish)
+                run = _Run(self, None, None)
+                after_this_pass(run.finish)
+                run.start()
 
         for node in {each.grad_fn for each in _tensors(result)}:
             if node is not None:
@@ -92,7 +99,7 @@ class Engine:
     def plan_for(self, trace: Trace) -> tuple[Plan | None, str | None]:
         """The plan, unless the stance allows no new one, and what is new about the trace."""
         sizes = tuple([view.shape for view in trace.views]) if self.options.static else ()
-        key = tuple(trace.key), trace.alive, sizes
+        key = tuple(trace.key), trace.alive, sizes, get_default_dtype()
         with self._lock:
             summary, plans = self._plans.get(key) or (None, [])
             for plan in plans:
@@ -112,19 +119,20 @@ class Engine:
 
 
 class _Run:
-    """The recording of one call, which starts when this is made."""
+    """The recording of one call, or with no `caller` of a backward pass."""
 
-    def __init__(self, engine: Engine, events: list[Event] | None, backward: bool = False) -> None:
+    def __init__(self, engine: Engine, events: list[Event] | None, caller: int | None) -> None:
         self._engine, self._events, self._compiled = engine, events, compile_count()
-        self._may_break = backward or not engine.options.fullgraph
+        self._may_break = caller is None or not engine.options.fullgraph
         self.gain = 0
-        local.mode.intercept(recorder=Recorder(self._run))
+        self._caller = caller
+
+    def start(self) -> None:
+        local.mode.intercept(recorder=Recorder(self._run, self._caller))
 
     def finish(self) -> None:
-        recorder = local.mode.recorder
-        local.mode.intercept(recorder=None)
         try:
-            recorder.flush()
+            _stop_recording()
         finally:
             state.count("kernels_compiled", compile_count() - self._compiled)
 
@@ -153,9 +161,30 @@ class _Run:
             )
 
 
+def _stop_recording() -> None:
+    recorder = local.mode.recorder
+    local.mode.intercept(recorder=None)
+    if recorder is not None:
+        recorder.flush()
+
+
+def _before_fork() -> None:
+    if (recorder := local.mode.recorder) is not None:
+        recorder.flush()
+
+
+# A worker that is forked inside a compiled function is no part of its trace.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_stop_recording)
+
+
 def _tensors(tree: Any) -> Iterator[Tensor]:
-    if isinstance(tree, Tensor):
-        yield tree
-    elif isinstance(tree, tuple | list | dict):
-        for each in tree.values() if isinstance(tree, dict) else tree:
-            yield from _tensors(each)
+    """Those in tuples, lists and dicts, which may contain themselves."""
+    stack, seen = [tree], set()
+    while stack:
+        each = stack.pop()
+        if isinstance(each, Tensor):
+            yield each
+        elif isinstance(each, tuple | list | dict) and id(each) not in seen:
+            seen.add(id(each))
+            stack += each.values() if isinstance(each, dict) else each

@@ -4,8 +4,8 @@ import linecache
 from collections.abc import Callable
 from typing import Any
 
-from serrate.compiler.engine import Event
-from serrate.compiler.wrapping import OptimizedModule, compile
+from serrate.compiler.engine import Event, explaining
+from serrate.compiler.wrapping import compile
 
 
 class Explanation:
@@ -35,12 +35,16 @@ def explain(fn: Callable[..., Any]) -> Callable[..., Explanation]:
     It shows the kernels, each line where recording had to stop, and why a trace was new. If `fn` is
     compiled already, its earlier traces count.
     """
-    compiled: Any = fn if "_engine" in getattr(fn, "__dict__", ()) else compile(fn)
-    function = compiled._orig_mod if isinstance(compiled, OptimizedModule) else compiled.__wrapped__
+    marks = getattr(fn, "__dict__", {})
+    compiled = fn if marks.get("_engine") or marks.get("_compiled_by") else compile(fn)
 
     def explained(*args: Any, **kwargs: Any) -> Explanation:
         events: list[Event] = []
-        compiled._engine.call(function, args, kwargs, events)
+        outer, explaining.events = explaining.events, events
+        try:
+            compiled(*args, **kwargs)
+        finally:
+            explaining.events = outer
         print(explanation := Explanation(events))
         return explanation
 

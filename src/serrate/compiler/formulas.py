@@ -49,7 +49,7 @@ def elementwise(step: Step) -> Elementwise | None:
     formula = op.definition
     if op.gives == "bool" and compute is not common._element:
         formula = _on_rounded(formula, common._element)
-    elif op.gives == "bool" and not compute.is_float:
+    elif op.gives == "bool" and not compute.is_float and int in map(type, args):
         compute = int64  # A number need not fit in the tensor's dtype.
     return Elementwise(formula, compute, tuple(range(len(args))), op.cost)
 

@@ -12,6 +12,8 @@ from serrate.compiler.trace import Step, View
 
 # More arguments would not fit in the quick way to call a kernel, and more steps compile slowly.
 _MOST_VIEWS, _MOST_STEPS = 24, 48
+# Every step is compared with each open group.
+_MOST_OPEN = 64
 
 
 class _Group:
@@ -65,8 +67,10 @@ def fuse(graph: Graph) -> None:
             else:
                 close([group])
         groups.append(new)
+        close(groups[:-_MOST_OPEN])
     close(groups)
-    graph.units = done
+    # A group that ran only when it was closed would keep its inputs' memory until then.
+    graph.units = sorted(done, key=lambda unit: unit.indices[-1])
 
 
 def _conflicts(graph: Graph, group: _Group, unit: Unit) -> bool:

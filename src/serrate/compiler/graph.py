@@ -1,6 +1,7 @@
 """A trace as the passes see it: units of work, and what they take for granted."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -45,7 +46,7 @@ class Graph:
         self.trace = trace
         self.steps: dict[int, Step] = dict(enumerate(trace.steps))
         self.aliases: dict[int, int] = {}
-        self.assumptions: list[Assumption] = []
+        self.assumptions: dict[Assumption, None] = {}
         self._units: list[Unit] | None = None
 
     @property
@@ -68,9 +69,18 @@ class Graph:
     def is_needed_after(self, view: View, indices: Sequence[int]) -> bool:
         """Whether the program, or any step but these, may read what the first of them wrote."""
         return view.slot in self.trace.alive or any(
-            index > indices[0] and index not in indices and view.slot in self.slots(step.reads)
-            for index, step in self.steps.items()
+            index > indices[0] and index not in indices
+            for index in self._readers.get(view.slot, ())
         )
+
+    @cached_property
+    def _readers(self) -> dict[int, list[int]]:
+        """The steps that read each slot. Like `units`, it is for when `steps` has settled."""
+        readers: dict[int, list[int]] = {}
+        for index, step in self.steps.items():
+            for slot in self.slots(step.reads):
+                readers.setdefault(slot, []).append(index)
+        return readers
 
     def assume(self, test: Callable[..., bool], first: Any, second: Any) -> bool:
         """Whether two views, or two steps by position, pass a test.
@@ -79,8 +89,8 @@ class Graph:
         """
         numbers = [each if isinstance(each, int) else each.number for each in (first, second)]
         holds = test(self.trace, *numbers)
-        if holds and (test, *numbers) not in self.assumptions:
-            self.assumptions.append((test, numbers[0], numbers[1]))
+        if holds:
+            self.assumptions[test, numbers[0], numbers[1]] = None
         return holds
 
 

@@ -24,7 +24,7 @@ class Node(NamedTuple):
 
     kind: str
     what: Any = None
-    type: Type | None = None
+    type: Any = None
     operands: tuple[int, ...] = ()
     per_row: bool = False  # It is the same along the last dimension.
     cost: int = 1
@@ -42,12 +42,13 @@ class _Sweep(NamedTuple):
     before: tuple[int, ...]
     inside: tuple[int, ...]
     fetched: tuple[int, ...]  # Those among `inside` that an earlier sweep kept.
-    reduce: int | None
+    reduce: Any  # The node that it adds up to. The last sweep has None.
 
 
 def _schedule(program: Program) -> tuple[tuple[_Sweep, ...], tuple[int, ...]]:
     """A sweep for each reduction and one for the rest, and the nodes that they keep."""
-    nodes, done, kept = program.nodes, set(), set()
+    nodes, kept = program.nodes, set()
+    done: set[int | None] = set()
 
     def gather(wanted: list[int]) -> tuple[list[int], list[int]]:
         needed: set[int] = set()
@@ -142,7 +143,9 @@ def fused_kernel(program: Program) -> Kernel:
     reductions = [nodes[sweep.reduce] for sweep in sweeps if sweep.reduce is not None]
     neutrals = tuple(0 if n.what == "add" else identity(n.what, n.type) for n in reductions)
     unknown, whole = (None,) * len(nodes), reductions[0] if program.whole else None
-    total_type = whole and (float64 if whole.what == "add" and whole.type.is_float else whole.type)
+    total_type: Any = whole and (
+        float64 if whole.what == "add" and whole.type.is_float else whole.type
+    )
     kept_types = tuple(nodes[n].type for n in kept)
 
     @trusted_kernel
@@ -154,7 +157,7 @@ def fused_kernel(program: Program) -> Kernel:
         height = max(PIECE // width, 1)
         down, across = ceil_div(rows, height), ceil_div(length, width)
         pieces = matrices * down * across
-        partial = None if whole is None else scratch(total_type, pieces)
+        partial: Any = None if whole is None else scratch(total_type, pieces)
         for piece in parallel(pieces, work=matrices * rows * length * cost // 2):
             left, top = piece % across * width, piece // across % down * height
             rest, right = piece // (across * down), min(length, left + width)
@@ -192,7 +195,7 @@ def as_formula(program: Program, first: int, element: Type) -> Any:
     """
     nodes, ((result, _),) = program.nodes, program.stores
     others = sorted({n.what for n in nodes if n.kind in ("load", "number")} - {first})
-    places = tuple(others.index(n.what) if n.what in others else None for n in nodes)
+    places: Any = tuple(others.index(n.what) if n.what in others else None for n in nodes)
 
     def formula(total: Any, *operands: Any) -> Any:
         values = [None] * len(nodes)

@@ -1,7 +1,5 @@
 """Takes calls from the dispatcher, and holds them back until a value is needed."""
 
-import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -9,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from serrate.compiler.frames import may_catch, user_line
 from serrate.compiler.trace import Origin, Step, Trace, View
 from serrate.core import dtypes
 from serrate.core.devices import CPU, device
@@ -19,7 +18,8 @@ from serrate.core.tensor import Tensor, on_storage
 
 # A longer trace is cut, which bounds the memory that it holds and the time to plan it.
 _MOST_STEPS = 2048
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# So is one that alone keeps this many bytes of inputs, as a loop over batches would.
+_MOST_ABANDONED = 256 << 20
 _BY_VALUE = frozenset({bool, str, type(None), dtypes.dtype})
 _INDICES = (dtypes.int64, dtypes.int32)
 
@@ -34,7 +34,8 @@ class Waiting(list["Recorder"]):
 
     def flush(self) -> None:
         for recorder in list(self):
-            recorder.flush(stopped=True)
+            # Another thread's need is no fault of the function that is being recorded.
+            recorder.flush(stopped=recorder.thread == threading.get_ident())
 
     def hand_over(self, old: weakref.ref[Storage], new: Storage) -> None:
         """The storage has died, and another takes its place."""
@@ -60,21 +61,17 @@ class Failed(Waiting):
         )
 
 
-def user_line() -> Origin:
-    frame: Any = sys._getframe(2)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
-
-
 class Recorder:
     """It hands each finished trace to `run`, with the line that cut it short if any did.
 
-    `run` must empty `unfinished` of the buffers that it completes, even if it raises.
+    `run` must empty `unfinished` of the buffers that it completes, even if it raises. `caller` is
+    the `id` of the frame that calls the user's function. A backward pass has none.
     """
 
-    def __init__(self, run: Callable[[Trace, set[int], Origin | None], None]) -> None:
-        self._run = run
+    def __init__(
+        self, run: Callable[[Trace, set[int], Origin | None], None], caller: int | None = None
+    ) -> None:
+        self._run, self._caller, self.thread = run, caller, threading.get_ident()
         self._lock = threading.RLock()  # Another thread may need a value that is waiting here.
         self._start()
 
@@ -84,6 +81,7 @@ class Recorder:
         self._slots: dict[weakref.ref[Storage], int] = {}
         self._views: dict[tuple[Any, ...], View] = {}
         self._written: set[int] = set()
+        self._unchecked = 0  # Bytes of inputs that have come since `_holds_too_much` looked.
 
     def record(
         self,
@@ -95,7 +93,7 @@ class Recorder:
     ) -> None:
         tensors = op.tensors(args) if op.takes_lists else [a for a in args if isinstance(a, Tensor)]
         changed = _changed(op, args) if op.writes else () if fresh else outputs
-        if where is not CPU or not _may_wait(op, args, tensors, outputs):
+        if where is not CPU or not _may_wait(op, args, tensors, outputs, self._caller):
             # Its turn has come, but the program has asked for no value.
             needed = [*filter(_is_unwritten, tensors), *changed]
             if any(self in (each._storage.pending or ()) for each in needed):
@@ -107,8 +105,17 @@ class Recorder:
                 pending.flush()
         with self._lock:
             self._append(op, args, tensors, outputs, changed, fresh)
-        if len(self.trace.steps) >= _MOST_STEPS:
+        if len(self.trace.steps) >= _MOST_STEPS or self._holds_too_much():
             self.flush()
+
+    def _holds_too_much(self) -> bool:
+        # A backward pass lets go of what was in memory anyway.
+        if self._unchecked < _MOST_ABANDONED or self._caller is None:
+            return False
+        with self._lock:
+            memory, self._unchecked = self.trace.memory, 0
+            gone = [slot for reference, slot in self._slots.items() if reference() is None]
+        return sum(memory.sizes[n] for n in gone if memory.roots[n] is not None) >= _MOST_ABANDONED
 
     def _append(
         self,
@@ -161,6 +168,8 @@ class Recorder:
                 storage.pending.append(self)
             trace.memory.roots.append(storage.root)
             trace.memory.sizes.append(storage.nbytes)
+            if storage.root is not None:
+                self._unchecked += storage.nbytes
         form = slot, tensor._offset, tensor._shape, tensor._strides, tensor._dtype
         view = self._views.get(form)
         if view is None:
@@ -179,23 +188,29 @@ class Recorder:
             trace, slots, unfinished = self.trace, self._slots, self._written
             if not trace.steps:
                 return
-            self._start()
             living = {slot: each for ref, slot in slots.items() if (each := ref()) is not None}
             trace.alive, trace.storages = frozenset(living), living
             failure = None
             try:
+                self._start()
                 self._run(trace, unfinished, user_line() if stopped else None)
             except BaseException as error:
                 failure = Failed(error)
                 raise
             finally:
-                self._settle(trace, living, unfinished, failure)
+                try:
+                    self._settle(trace, living, unfinished, failure)
+                except KeyboardInterrupt:  # The rest would be left with no contents, unnoticed.
+                    self._settle(trace, living, unfinished, failure)
+                    raise
 
     def _settle(
         self, trace: Trace, living: dict[int, Storage], unfinished: set[int], failure: Failed | None
     ) -> None:
         with _waiting_lock:
             for slot, storage in living.items():
+                if self not in (storage.pending or ()):
+                    continue
                 is_new = storage.root is None
                 if is_new:
                     storage.root = trace.memory.roots[slot]
@@ -219,7 +234,11 @@ def _changed(op: Operator, args: tuple[Any, ...]) -> list[Tensor]:
 
 
 def _may_wait(
-    op: Operator, args: tuple[Any, ...], tensors: Sequence[Tensor], outputs: Sequence[Tensor]
+    op: Operator,
+    args: tuple[Any, ...],
+    tensors: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    caller: int | None,
 ) -> bool:
     for tensor in (*tensors, *outputs):
         if tensor._storage.exposed:  # NumPy could read or change that memory at any moment.
@@ -232,7 +251,10 @@ def _may_wait(
         return False
     # What may refuse its indices runs in its turn if it can, so that `try` around it works.
     has_indices = any(each._dtype in dtypes.INTEGERS for each in tensors)
-    return not has_indices or any(map(_is_unwritten, tensors))
+    if has_indices and not any(map(_is_unwritten, tensors)):
+        return False
+    may_refuse = has_indices or op.random or op.fill is None
+    return not (may_refuse and caller is not None and may_catch(caller))
 
 
 def _is_unwritten(tensor: Tensor) -> bool:
@@ -257,5 +279,8 @@ def _run_now(
         return on_storage(twin, tensor._offset, tensor._shape, tensor._strides, tensor._dtype)
 
     if fresh:
+        for each in _changed(op, args):
+            if each._storage.pending is not None:  # Other threads have yet to read it.
+                each._storage.pending.flush()
         args = tuple(op.replace_tensors(args, unhindered))
     execute(op, args, outputs, where, fresh)

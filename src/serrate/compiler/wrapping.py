@@ -78,8 +78,9 @@ class OptimizedModule(Module):
 
     def __init__(self, module: Module, engine: Engine, again: Callable[[Module], Any]) -> None:
         super().__init__()
-        vars(self).update(_engine=engine, _again=again, training=module.training)
+        vars(self).update(_engine=engine, _again=again)
         self._orig_mod = module
+        del vars(self)["training"]  # It is the original's.
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._engine.call(self._orig_mod, args, kwargs)
@@ -94,10 +95,13 @@ class OptimizedModule(Module):
         return original if name == "_orig_mod" else getattr(original, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("_orig_mod", "training") or "_orig_mod" not in vars(self).get("_modules", {}):
+        if name == "_orig_mod" or "_orig_mod" not in vars(self).get("_modules", {}):
             super().__setattr__(name, value)
         else:
             setattr(self._orig_mod, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._orig_mod, name)
 
 
 def disable(fn: Callable[..., Any] | None = None, recursive: bool = True) -> Any:

@@ -14,6 +14,8 @@ _PRECISIONS = ("highest", "high", "medium")
 
 def set_default_dtype(d: dtypes.dtype) -> None:
     """Set the dtype of tensors made from Python floats."""
+    if (recorder := local.mode.recorder) is not None:
+        recorder.flush()  # What is waiting was called under the old one.
     dtypes.set_default_dtype(d)
     shortcut.forget()
 

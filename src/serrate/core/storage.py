@@ -35,8 +35,8 @@ class Storage:
 
     def memory(self) -> Any:
         """The root array, with all recorded work on it done."""
-        if self.pending is not None:
-            self.pending.flush()
+        if (pending := self.pending) is not None:
+            pending.flush()
         if self.root is None:
             if self.device is META:
                 raise RuntimeError(
