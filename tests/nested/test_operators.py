@@ -1,6 +1,8 @@
 """Operators on jagged tensors, against a loop over the rows."""
 
+import gc
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -143,6 +145,109 @@ OF_SOMETHING = """
 @cases(OF_SOMETHING)
 def test_across_rows_that_must_not_be_empty(code):
     check(code, x=jagged(FULL, 4))
+
+
+@cases("""
+    F.cosine_similarity(x, u, dim=-1)
+    F.pairwise_distance(x, u)
+    torch.linalg.vecdot(x, u)
+    torch.linalg.cross(x, u)
+    x.take_along_dim(u.argsort(-1), -1)
+    x.scatter(1, (u > 9).long(), 0.5)
+""")
+@pytest.mark.parametrize("lengths", [FULL, [1, 1]])
+def test_a_dense_operand_has_an_entry_for_each_row_in_any_operator(code, lengths):
+    check(code, x=jagged(lengths, 3), u=dense(len(lengths), 1, 3))
+
+
+@cases("""
+    torch.einsum("bjk,kn->bjn", x, w)
+    torch.einsum("...k,kn->...n", x, w)
+    torch.einsum("bjk,bjk,kn->bnj", x, x, w)
+    torch.einsum("bjk,bkn->bjn", x, m)
+    torch.einsum("bjk,bjn->bkn", x, x)
+    torch.einsum("bjk->bk", x)
+    torch.einsum("bik,bjk->bij", x, y).flatten(1, 2)
+    torch.tensordot(x, w, 1)
+    torch.inner(x, w.T)
+""")
+@pytest.mark.parametrize("lengths", [LENGTHS, [1, 0], [0]])
+def test_contractions(code, lengths):
+    x, y = jagged(lengths, 4), jagged(lengths[::-1], 4, seed=1)
+    check(code, x=x, y=y, w=dense(4, 5), m=dense(len(lengths), 4, 5))
+
+
+def test_contractions_over_all_rows_by_position_and_of_deep_tensors():
+    x, deep = nested_tensor([[1.0, 2.0], [], [3.0]]), nested_tensor([[[1.0], [2.0, 3.0]], []])
+    assert torch.einsum("bj,bj->", x, x).item() == 14
+    assert torch.einsum("bj,j->b", x, torch.tensor([1.0, 10, 100])).tolist() == [21, 0, 3]
+    assert torch.einsum("bij,k->bijk", deep, torch.ones(1)).values().tolist() == [[1], [2], [3]]
+    with pytest.raises(RuntimeError, match="einsum: .* equal offsets"):
+        torch.einsum("bj,bj->b", x, x.flip(0))
+    with pytest.raises(NotImplementedError, match="einsum: .* batch first"):
+        torch.einsum("bj->j", x)
+
+
+def test_any_operator_crosses_the_last_of_several_ragged_dimensions():
+    deep = nested_tensor([[[7.0, 2.0], [3.0]], [], [[2.0, 9.0, 4.0]]])
+    assert deep.cumprod(2).tolist() == [[[7, 14], [3]], [], [[2, 18, 72]]]
+    assert deep.median(-1).values.tolist() == [[2, 3], [], [4]]
+
+
+def test_an_error_in_one_row_names_it():
+    with pytest.raises(IndexError, match="median: .* row 1 of the jagged tensor, of length 0"):
+        jagged(LENGTHS).median(1)
+
+
+def test_out():
+    x = nested_tensor([[3.0, 1.0], [], [2.0]])
+    assert torch.sum(x, 1, out=torch.empty(0)).tolist() == [4, 0, 2]
+    values, indices = torch.zeros_like(x, layout=torch.jagged), x.long()
+    assert torch.sort(x, 1, out=(values, indices)).values is values
+    assert (values.tolist(), indices.tolist()) == ([[1, 3], [], [2]], [[1, 0], [], [0]])
+    torch.matmul(x[..., None], torch.tensor([2.0]), out=values)
+    assert values.tolist() == [[6, 2], [], [4]]
+    with pytest.raises(RuntimeError, match=r"offsets \[0, 2, 2, 3\].*offsets \[0, 1, 1, 3\]"):
+        torch.cumsum(x, 1, out=x.flip(0))
+    with pytest.raises(TypeError, match="`out` must be a tensor"):
+        torch.sum(x, 1, out=3)
+    with pytest.raises(RuntimeError, match="cannot be differentiated"):
+        torch.cumsum(x.requires_grad_(), 1, out=values)
+
+
+def test_shapes_and_data_change_in_place():
+    x = nested_tensor([[3.0, 1.0], [], [2.0]])
+    assert x.unsqueeze_(-1).transpose_(1, 2) is x and x.tolist() == [[[3, 1]], [[]], [[2]]]
+    x.squeeze_().data = x.squeeze().double() * 2
+    assert (x.tolist(), x.dtype) == ([[6, 2], [], [4]], torch.float64)
+
+
+def test_full_masks_tables_and_rows_that_are_numbers():
+    x = nested_tensor([[[1, 5], [6, 7]], [[0, 2]]])
+    assert x[x > 1].tolist() == [[5, 6, 7], [2]]
+    assert (torch.arange(8) * 10)[x[..., 0]].tolist() == [[10, 60], [0]]
+    with pytest.raises(TypeError, match="nested_tensor: row 1 is 3"):
+        nested_tensor([torch.ones(2), 3])
+
+
+def test_complex_numbers_keep_their_imaginary_parts():
+    x = nested_tensor([[1j, 2 + 1j], [], [3j]])
+    assert x.sum(1).tolist() == [2 + 2j, 0, 3j]
+    assert x.prod(1).tolist() == [-1 + 2j, 1, 3j]
+    assert x.mean(1)[0].item() == 1 + 1j
+    assert x.cumsum(1).flip(1).tolist() == [[2 + 2j, 1j], [], [3j]]
+
+
+def test_an_operator_does_not_keep_its_input():
+    x = jagged(LENGTHS, 4, grad=False)
+    watch = weakref.ref(x)
+    gc.disable()
+    try:
+        x.sum(-1)
+        del x
+        assert watch() is None
+    finally:
+        gc.enable()
 
 
 def test_what_an_empty_row_gives():

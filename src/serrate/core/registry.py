@@ -5,7 +5,7 @@ from functools import update_wrapper
 from typing import Any, TypeVar, cast
 
 from serrate.core import writing
-from serrate.core.calling import guarded
+from serrate.core.calling import first_jagged, guarded
 from serrate.core.dispatch import prepare_outputs
 from serrate.core.methods import TensorMethods
 from serrate.core.mode import local
@@ -115,6 +115,8 @@ def _with_out(op: Operator) -> Callable[..., Any]:
 
     def store(result: Any, out: Any) -> Any:
         results = result if isinstance(result, tuple) else (result,)
+        if (jagged := first_jagged(results)) is not None:
+            return jagged._store(op, result, out)
         specs = [Spec(each._shape, each._dtype) for each in results]
         tracked = any(edge_of(each) for each in results)
         outputs = prepare_outputs(op, out, specs, results[0].device, [], tracked)

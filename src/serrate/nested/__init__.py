@@ -1,6 +1,7 @@
 """Jagged tensors: batches whose rows differ in length, with no padding."""
 
 from serrate.nested import (  # noqa: F401
+    contraction,
     layers,
     ordering,
     printing,

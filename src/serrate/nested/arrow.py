@@ -35,7 +35,8 @@ def from_arrow(array: Any) -> Tensor:
     else:
         raise TypeError(f"from_arrow: got a {type(array).__name__}; pass an Arrow list array")
     kind, types = array.type, arrow.types
-    offsets, sizes = [], []
+    offsets: list[Tensor] = []
+    sizes: list[int] = []
     while types.is_list(array.type) or types.is_large_list(array.type):
         _check_no_nulls(array, len(offsets))
         cuts = array.offsets.to_numpy() if len(array) else np.zeros(1, np.int64)

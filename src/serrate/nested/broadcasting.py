@@ -8,6 +8,9 @@ from serrate.core.tensor import Tensor, strided
 from serrate.nested.jagged import JaggedTensor
 from serrate.operators.creation import arange
 
+# Parameters whose dimensions have nothing to do with the input's batch.
+_SHARED = frozenset({"weight", "packed", "boundaries", "test_elements"})
+
 
 def elementwise(op: Operator, args: tuple[Any, ...], out: Any, inplace: bool) -> Tensor:
     frame = max(
@@ -18,14 +21,37 @@ def elementwise(op: Operator, args: tuple[Any, ...], out: Any, inplace: bool) ->
     target = args[0] if inplace else out
     if target is None:
         return frame._with_values(op.call(lined_up))
-    if not isinstance(target, JaggedTensor) or not _same_rows(target, frame):
-        raise RuntimeError(
-            f"{op.name}: the result is jagged, of shape {list(frame._shape)}, and does not fit in "
-            f"a tensor of shape {list(target._shape)}; use the form that returns a new tensor"
-        )
+    check_fits(op.name, frame, target)
     dispatch(op, lined_up, None if inplace else target._values, inplace)
-    JaggedTensor.__init__(target, target._values, target._levels, target._packed)  # If resized.
+    target._become_like(target)  # Its values may have been resized.
     return target
+
+
+def check_fits(caller: str, result: JaggedTensor, target: Any) -> None:
+    if not isinstance(target, Tensor):
+        raise TypeError(f"{caller}: `out` must be a tensor, but got {type(target).__name__}")
+    if not isinstance(target, JaggedTensor) or not _same_rows(target, result):
+        raise RuntimeError(
+            f"{caller}: the result is jagged, of {_described(result)}, and does not fit in a "
+            f"tensor of {_described(target)}; use the form that returns a new tensor"
+        )
+
+
+def _described(tensor: Tensor) -> str:
+    shape = f"shape {list(tensor._shape)}"
+    if not isinstance(tensor, JaggedTensor) or tensor.is_meta:
+        return shape
+    return f"{shape} with offsets {tensor.offsets().tolist()!r:.80}"
+
+
+def goes_with_rows(parameter: str, arg: Any, frame: JaggedTensor) -> bool:
+    """Whether an argument is a dense tensor that has a dimension for the frame's batch."""
+    return (
+        isinstance(arg, Tensor)
+        and arg._layout is strided
+        and arg.ndim > frame._values.ndim
+        and parameter not in _SHARED
+    )
 
 
 def _same_rows(left: JaggedTensor, right: JaggedTensor) -> bool:

@@ -67,6 +67,11 @@ def _from_rows(caller: str, rows: Any, dtype: DType, device: Device) -> Tensor:
         raise TypeError(f"{caller}: got a {type(rows).__name__}; pass a list of rows")
     if not any(isinstance(row, Tensor | np.ndarray) for row in rows):
         return _from_lists(caller, rows, dtype, device)
+    for number, row in enumerate(rows):
+        if not isinstance(row, Tensor | np.ndarray | list | tuple | range):
+            raise TypeError(
+                f"{caller}: row {number} is {row!r:.40}; pass a tensor, an array or a list for each"
+            )
     known = next(as_tensor(row) for row in rows if isinstance(row, Tensor | np.ndarray))
     tensors = [
         row if isinstance(row, Tensor) else as_tensor(row, None if len(row) else known.dtype)

@@ -9,6 +9,7 @@ import numpy as np
 from serrate.core.calling import first_jagged
 from serrate.core.operator import Operator
 from serrate.core.tensor import Tensor
+from serrate.nested.broadcasting import goes_with_rows
 from serrate.nested.jagged import JaggedTensor
 from serrate.nested.ragged import Ragged, from_lengths
 from serrate.operators.creation import tensor
@@ -30,17 +31,30 @@ def by_length(op: Operator, args: Any, input: JaggedTensor, dims: Sequence[int],
     def run_on(rows: np.ndarray, length: int) -> Any:
         """Dimension 0 is those rows, and the ragged one has become dense."""
         steps = tensor(np.arange(length), device=input.device)
-        places = ragged.starts()[tensor(rows, device=input.device)].unsqueeze(1) + steps
-        return run([input._items()[places].movedim(1, dim), *args[1:]])
+        chosen = tensor(rows, device=input.device)
+        places = ragged.starts()[chosen].unsqueeze(1) + steps
+        others = [
+            arg.expand(len(input), *arg.shape[1:])[chosen]
+            if goes_with_rows(name, arg, input)
+            else arg
+            for name, arg in zip(op.parameters[1:], args[1:], strict=True)
+        ]
+        try:
+            return run([input._items()[places].movedim(1, dim), *others])
+        except (RuntimeError, IndexError, ValueError) as error:
+            if not len(rows):
+                raise _irregular(op.name) from error
+            error.args = (f"{error} (in row {rows[0]} of the jagged tensor, of length {length})",)
+            raise
 
     order = np.argsort(lengths, kind="stable")
     found, firsts = np.unique(lengths[order], return_index=True)
     groups = list(zip(np.split(order, firsts[1:]), found.tolist(), strict=False))
+    results = [run_on(rows, length) for rows, length in groups]
     # Batches of no rows, in two lengths, tell the results' kinds.
     longest = int(lengths.max(initial=0))
     with warnings.catch_warnings(action="ignore"):
         short, long = (run_on(order[:0], length) for length in (longest + 2, 2 * longest + 64))
-    results = [run_on(rows, length) for rows, length in groups]
     back = tensor(np.argsort(order), device=input.device)
     if isinstance(short, Tensor):
         return _joined(op.name, short, long, results, back, dim)

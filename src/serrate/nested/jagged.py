@@ -37,7 +37,8 @@ class JaggedTensor(Tensor):
             levels = tuple(Ragged(each.offsets.to(device), each.total) for each in levels)
         self._values, self._levels, self._packed = values, levels, packed
         sizes: Any = values._shape
-        self._shape = (levels[0].count, *sizes[:packed], *levels, *sizes[packed + 1 :])
+        ragged: Any = levels
+        self._shape = (levels[0].count, *sizes[:packed], *ragged, *sizes[packed + 1 :])
 
     def values(self) -> Tensor:
         """All the rows, end to end."""
@@ -151,9 +152,17 @@ class JaggedTensor(Tensor):
     def grad(self, grad: Tensor | None) -> None:
         self._values.grad = grad if grad is None else self._values_of("grad", grad)
 
-    @property  # type: ignore[misc]
+    @property
     def data(self) -> Tensor:
         return self._with_values(self._values.data)
+
+    @data.setter
+    def data(self, data: Tensor) -> None:
+        self._values.data = self._values_of("data", data)
+        self._become_like(self)
+
+    def _become_like(self, other: "JaggedTensor") -> None:
+        JaggedTensor.__init__(self, other._values, other._levels, other._packed)
 
     def retain_grad(self) -> None:
         self._values.retain_grad()

@@ -40,9 +40,13 @@ for _name in ("cross_entropy", "nll_loss"):
 
 def _on_values(name: str) -> Callable[..., Tensor]:
     function = OPERATORS[name].function
-    return lambda input, *args, **kwargs: input._with_values(
-        function(input._values, *args, **kwargs)
-    )
+
+    def like(input: JaggedTensor, *args: Any, layout: Any = None, **kwargs: Any) -> Tensor:
+        if layout not in (None, input.layout):
+            refuse(name, input, f"has no like with the layout {layout}")
+        return input._with_values(function(input._values, *args, **kwargs))
+
+    return like
 
 
 for _name in ("empty", "zeros", "ones", "full", "rand", "randn", "randint"):

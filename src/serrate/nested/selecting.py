@@ -12,6 +12,7 @@ from serrate.nested.jagged import JaggedTensor
 from serrate.nested.ragged import Ragged, checked_offsets, from_lengths
 from serrate.nested.rules import across, refuse, rule
 from serrate.operators.creation import arange
+from serrate.operators.indexing.slices import lookup
 from serrate.operators.pointwise.arithmetic import choose
 from serrate.operators.segments.reductions import segment_sum
 from serrate.operators.segments.runs import copy_runs
@@ -157,6 +158,9 @@ def picked_along(
 def masked(input: JaggedTensor, mask: JaggedTensor, caller: str) -> Tensor:
     """The entries of the mask's last ragged dimension where it holds. Every row stays."""
     depth = len(mask._levels)
+    if mask.ndim > depth + 1 and mask._shape == input._shape[: mask.ndim] and not input._packed:
+        last = mask.ndim - 1  # Its dense dimensions become part of the ragged one.
+        input, mask = (each.flatten(depth, last) for each in (input, mask))  # type: ignore[assignment]
     if (
         mask._shape != input._shape[: depth + 1]
         or input._packed
@@ -164,7 +168,7 @@ def masked(input: JaggedTensor, mask: JaggedTensor, caller: str) -> Tensor:
     ):
         raise IndexingError(
             f"{caller}: the mask is {mask.dtype} {list(mask._shape)} and the tensor is "
-            f"{list(input._shape)}; pass bools of its leading dimensions, ending in a ragged one"
+            f"{list(input._shape)}; pass bools of its leading dimensions, the ragged one among them"
         )
     rows = mask._values.nonzero().squeeze(1)
     counts = segment_sum(mask._values, mask._levels[-1].offsets, caller, dtypes.int64)
@@ -184,6 +188,14 @@ def _select(input: JaggedTensor, dim: int, index: int) -> Any:
     if dim == 0:
         return one_row(input, index)
     return picked_along(input, dim, input.offsets().new_full((), index, dtype=dtypes.int64))
+
+
+@rule("lookup")
+def _lookup(input: Tensor, dim: int, indices: Sequence[Tensor], caller: str) -> Any:
+    """`table[ids]`, with jagged ids."""
+    if input.is_nested or dim or len(indices) > 1:
+        return NotImplemented
+    return indices[0]._with_values(lookup(input, 0, [indices[0]._carrier()], caller))
 
 
 @rule("unbind")

@@ -1,6 +1,6 @@
 """Other shapes for a jagged tensor. The batch stays first, and the ragged dimensions together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -53,6 +53,20 @@ def _squeeze(input: JaggedTensor, dim: Dims) -> Tensor:
     return JaggedTensor(
         values, input._levels, input._packed - sum(n <= input._packed for n in dims)
     )
+
+
+def _in_place(name: str) -> Callable[..., Tensor]:
+    def rearrange(self: JaggedTensor, *args: Any, **kwargs: Any) -> Tensor:
+        if self.is_leaf and self.requires_grad:
+            refuse(name + "_", self, "that is a leaf and requires gradients cannot change shape")
+        self._become_like(getattr(self, name)(*args, **kwargs))
+        return self
+
+    return rearrange
+
+
+for _name in ("transpose", "swapaxes", "swapdims", "squeeze", "unsqueeze"):
+    setattr(JaggedTensor, _name + "_", _in_place(_name))
 
 
 @rule("flatten")

@@ -7,6 +7,7 @@ from itertools import combinations
 from math import prod
 from typing import Any
 
+from serrate.core.calling import first_jagged
 from serrate.core.geometry import Shape, as_integer, as_integers, wrap_dims
 from serrate.core.operator import Api
 from serrate.core.registry import composite
@@ -185,7 +186,9 @@ def _stepped(tensor: Tensor, steps: Steps) -> Tensor:
     return tensor
 
 
-def _contract(name: str, terms: tuple[Term, ...], output: Term, operands: Any) -> Tensor:
+def contract(name: str, terms: tuple[Term, ...], output: Term, operands: Any) -> Tensor:
+    if (jagged := first_jagged(operands)) is not None:
+        return jagged._contract(name, terms, output, operands)
     firsts, products, last = _plan(name, terms, output, tuple([each._shape for each in operands]))
     live = [*map(_stepped, operands, firsts)]
     if products and not operands[0].is_floating_point():  # A sum widens integers.
@@ -216,7 +219,7 @@ def einsum(*args: Any) -> Tensor:
         found = ", ".join(type(each).__name__ for each in (equation, *operands))
         raise TypeError(f"einsum: got {found}; pass an equation and then tensors")
     terms, output = _parse(equation, tuple([len(each._shape) for each in operands]))
-    return _contract("einsum", terms, output, operands)
+    return contract("einsum", terms, output, operands)
 
 
 def _summed_over(name: str, a: Tensor, b: Tensor, dims_a: Shape, dims_b: Shape) -> Tensor:
@@ -233,7 +236,7 @@ def _summed_over(name: str, a: Tensor, b: Tensor, dims_a: Shape, dims_b: Shape) 
     left = tuple(range(a.ndim))
     right = tuple(shared.get(dim, a.ndim + dim) for dim in range(b.ndim))
     output = tuple(label for label in left + right if label not in shared.values())
-    return _contract(name, (left, right), output, (a, b))
+    return contract(name, (left, right), output, (a, b))
 
 
 @composite(api=Api.FUNCTION, out=True, autocast="narrow")

@@ -264,6 +264,7 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
 
 def _in_place(name: str, take: Any) -> Callable[..., Tensor]:
     def call(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        check_dense(name, self)
         new, old = take(self, *args, **kwargs), self._edge
         if new._edge is not None:
             check_rewritable(name, self)
