@@ -10,7 +10,7 @@ from serrate.core.geometry import as_integer, as_shape
 from serrate.core.operator import Api
 from serrate.core.registry import composite, structured
 from serrate.core.tensor import Spec, Tensor
-from serrate.lang import int64, parallel, row, scratch
+from serrate.lang import int64, parallel, row, scratch, unrolled
 from serrate.lang.kernels import trusted_kernel
 from serrate.lang.primitives import vouched
 from serrate.operators.indexing.patterns import pad
@@ -30,7 +30,7 @@ from serrate.operators.segments.walking import (
     segment_count,
 )
 
-_BLOCK = 8192
+_BLOCK, _UNROLLED = 8192, 8
 MOST = {4: (1 << 31) - 1, 8: (1 << 63) - 1}  # By the size of an integer.
 
 # Running sums
@@ -61,27 +61,38 @@ def _add_up(out: Any, terms: Any, most: int) -> None:
         if lead:
             out[line, 0] = 0
     if doubtful:
-        _check_terms(terms, most)
+        for line in range(lines):
+            _check_terms(terms[line], line * count, most)
 
     for piece in parallel(lines * blocks, work=lines * count * 4):
-        first, total = piece % blocks * _BLOCK, sums[piece]
+        first = piece % blocks * _BLOCK
         source, target = terms[piece // blocks], out[piece // blocks]
-        for j in range(first, min(first + _BLOCK, count)):
-            total += int64(source[j])
-            target[j + lead] = total
+        _run_on(sums[piece], source, target, lead, first, min(first + _BLOCK, count))
 
 
-def _check_terms(terms: Any, most: Any) -> None:
-    for line in range(len(terms)):
-        total = int64(0)
-        for j in range(terms.shape[1]):
-            term, position = int64(terms[line, j]), line * terms.shape[1] + j
-            if total > most - term if term > 0 else total < -most - 1 - term:
-                raise SegmentError(
-                    f"the sum overflows at position {position}, where {term} is added to {total}; "
-                    "use a wider dtype"
-                )
-            total += term
+def _run_on(total: Any, source: Any, target: Any, lead: Any, start: Any, stop: Any) -> Any:
+    """Unrolled, since the loop's own branch would cost as much as its one addition."""
+    rest = stop - (stop - start) % _UNROLLED
+    for first in range(start, rest, _UNROLLED):
+        for k in unrolled(_UNROLLED):
+            total += int64(source[first + k])
+            target[first + k + lead] = total
+    for j in range(rest, stop):
+        total += int64(source[j])
+        target[j + lead] = total
+    return total
+
+
+def _check_terms(line: Any, first: Any, most: Any) -> None:
+    total = int64(0)
+    for j in range(len(line)):
+        term = int64(line[j])
+        if total > most - term if term > 0 else total < -most - 1 - term:
+            raise SegmentError(
+                f"the sum overflows at position {first + j}, where {term} is added to {total}; "
+                "use a wider dtype"
+            )
+        total += term
 
 
 def fill_offsets(out: np.ndarray, lengths: np.ndarray, size: int, caller: str) -> None:
@@ -104,8 +115,28 @@ def whole_sums(terms: Tensor, kind: str, caller: str) -> Spec:
     return Spec((*shape[:-1], shape[-1] + 1) if kind == "complete" else shape, terms._dtype)
 
 
-@whole_sums.implementation
-def _(out: np.ndarray, terms: np.ndarray, kind: str, caller: str) -> None:
+@whole_sums.preparation
+def _(out: np.ndarray, terms: np.ndarray, kind: str, caller: str) -> Any:
+    if kind != "complete" or terms.ndim != 1 or len(terms) > _BLOCK:
+        return _fill_sums
+    most = MOST[out.itemsize]
+
+    return lambda out, terms, *_: launch(caller, _add_up_short, out, terms, most)
+
+
+@trusted_kernel
+def _add_up_short(out: Any, terms: Any, most: int) -> None:
+    """Zero and the running sums of at most a block, which is too little to share out."""
+    bits = int64(0)
+    out[0] = 0
+    for j in row(len(terms)):
+        bits |= int64(terms[j])
+    total = _run_on(int64(0), terms, out, 1, 0, len(terms))
+    if (bits < 0) | (bits > MOST[8] // _BLOCK) | (total > most):
+        _check_terms(terms, 0, most)
+
+
+def _fill_sums(out: np.ndarray, terms: np.ndarray, kind: str, caller: str) -> None:
     if kind != "complete" or terms.ndim == 1:
         out, terms = out.reshape(1, -1), terms.reshape(1, -1)
     if kind == "exclusive":
