@@ -17,6 +17,7 @@ MODULES = [
     *(f"serrate.{name}" for name in ("masked", "signal", "signal.windows", "special")),
     "serrate",
     "serrate.linalg",
+    "serrate.export",
     "serrate.serialization",
     *(f"serrate.distributions{name}" for name in ("", ".constraints", ".transforms", ".utils")),
     *(

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from serrate.compiler import formulas
 from serrate.compiler.formulas import Elementwise, Reduction
 from serrate.compiler.graph import Graph, Unit, size_of
 from serrate.compiler.kernels import PIECE, Node, Program, fused_kernel
 from serrate.compiler.trace import Step, Trace, View
 from serrate.core.geometry import Shape, stride_order
+from serrate.core.memory import array_on
 from serrate.lang.primitives import as_stored
 from serrate.lang.types import Type, float64
 
@@ -70,7 +69,7 @@ class Fused(Unit):
         self.kernel(
             width,
             *[
-                np.ndarray(sizes, v.dtype._numpy, root(v.slot), v.offset * v.dtype.itemsize, steps)
+                array_on(root(v.slot), sizes, v.dtype._numpy, v.offset * v.dtype.itemsize, steps)
                 for v, steps in zip(views, strides, strict=True)
             ],
             *[trace.steps[index].args[position] for index, position in self.numbers],

@@ -11,11 +11,14 @@ from serrate.compiler.graph import Graph, Unit, same_shape, size_of
 from serrate.compiler.kernels import as_formula
 from serrate.compiler.trace import Trace, View
 from serrate.core.geometry import Shape, is_contiguous
+from serrate.core.memory import array_on
 from serrate.operators import gemm
 from serrate.operators.gemm.prepacked import MOST_ROWS, multiply_packed
 
 # With fewer rows a product reads its weights where they lie.
 _FEWEST_ROWS = 8
+# Of one buffer, packed parts may add up to so many times the whole, in at most so many entries.
+_MOST_COVERINGS, _MOST_ENTRIES = 2, 512
 
 
 class Product(Unit):
@@ -38,13 +41,14 @@ class Product(Unit):
 
     def run(self, trace: Trace) -> None:
         step, result = trace.steps[self.indices[0]], trace.views[self._result]
-        a, b, bias = (*step.args, None)[:3]
+        a, b = step.args[:2]
+        bias: Any = step.args[2] if len(step.args) > 2 else None
         rows, columns = prod(result.shape[:-1]), result.shape[-1]
 
         def array(view: View, shape: Shape, strides: Any) -> np.ndarray:
             size, root = view.dtype.itemsize, trace.memory.root(view.slot)
             steps = [stride * size for stride in strides]
-            return np.ndarray(shape, view.dtype._numpy, root, view.offset * size, steps)
+            return array_on(root, shape, view.dtype._numpy, view.offset * size, steps)
 
         if not rows * columns * a.shape[-1] or (a_steps := _as_matrix(a, a.shape)) is None:
             return super().run(trace)
@@ -70,7 +74,13 @@ class Product(Unit):
         storage = trace.storages.get(weight.slot)
         if not (self.packs and trace.keeps_packed) or storage is None:
             return None
-        kept = storage.derived = storage.derived or {}
+        kept = storage.derived or {}
+        if (None, name) not in kept:
+            parts = [name, *[each for first, each in list(kept) if first is None]]
+            size = sum(prod(shape) * dtype.itemsize for _, shape, _, dtype in parts)
+            if size > _MOST_COVERINGS * storage.nbytes or len(kept) >= _MOST_ENTRIES:
+                kept = {}
+        storage.derived = kept
         return None if kept.setdefault((None, name), trace.mark) is trace.mark else kept
 
     def traffic(self, trace: Trace) -> int:

@@ -78,7 +78,7 @@ class Backend:
         self, root: Any, shape: tuple[int, ...], dtype: np.dtype, start: int, steps: list[int]
     ) -> Any:
         """An array on the memory of `root`. The start and the steps count bytes."""
-        return np.ndarray(shape, dtype, root, start, steps)
+        return memory.array_on(root, shape, dtype, start, steps)
 
 
 class _Missing(Backend):

@@ -5,8 +5,10 @@ import mmap
 import sys
 import weakref
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from math import prod
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -37,11 +39,14 @@ class _Loan(weakref.ref[Any]):
 _free: defaultdict[int, list[tuple[Any, int]]] = defaultdict(list)
 _loans: dict[int, _Loan] = {}
 _free_bytes = 0
+_allocators: dict[int, Callable[..., Any]] = {}  # By thread. See `allocating_by`.
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An uninitialised contiguous array."""
     global _free_bytes
+    if _allocators and (allocator := _allocators.get(get_ident())):
+        return allocator(shape, dtype)
     nbytes = prod(shape) * dtype.itemsize
     if nbytes < POOLED_FROM:
         return np.empty(shape, dtype)
@@ -60,6 +65,48 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     loan.block, loan.size = block, size
     _loans[id(loan)] = loan
     return array
+
+
+@contextmanager
+def allocating_by(allocator: Callable[..., Any] | None) -> Iterator[None]:
+    """Within the block it stands in for this thread's `allocate`. None gives real memory again.
+
+    `export` hands out planned arrays in this way, which have a geometry but no contents.
+    """
+    thread = get_ident()
+    outer = _allocators.pop(thread, None)
+    _allocators.update({thread: allocator} if allocator else {})
+    try:
+        yield
+    finally:
+        _allocators.pop(thread, None)
+        _allocators.update({thread: outer} if outer else {})
+
+
+def is_planned(array: Any) -> bool:
+    """Whether only kernels can read it. See `allocating_by`."""
+    return hasattr(type(array), "_take_launch")
+
+
+def array_on(root: Any, shape: Any, dtype: np.dtype, start: int, steps: Any) -> np.ndarray:
+    """An array on the memory of a contiguous one. The start and the steps count bytes."""
+    if type(root) is not np.ndarray and is_planned(root):
+        return root.array_on(shape, dtype, start, steps)
+    return np.ndarray(shape, dtype, root, start, steps)
+
+
+def row_major(array: Any) -> np.ndarray:
+    """`np.ascontiguousarray`, which cannot take a planned array."""
+    if is_planned(array):
+        return np.atleast_1d(array.astype(array.dtype, "C", copy=False))
+    return np.ascontiguousarray(array)
+
+
+def restrided(array: Any, shape: Any, steps: Any) -> np.ndarray:
+    """Another view from the same first element. The caller vouches that it stays in bounds."""
+    if is_planned(array):
+        return array.seen_as(restrided(array.model, shape, steps))
+    return np.lib.stride_tricks.as_strided(array, shape, steps)
 
 
 def _next_free_size(size: int) -> int:

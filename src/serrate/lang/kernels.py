@@ -105,14 +105,23 @@ class Kernel:
 
     def _first_call(self, /, *arguments: Any, **named: Any) -> None:
         """Where a call ends up if no compiled specialisation takes its arguments as they are."""
+        for each in (*arguments, *named.values()):
+            # An array that has no contents yet writes the launch down for later.
+            if take := getattr(type(each), "_take_launch", None):
+                return take(each, self, self._bind(arguments, named))
         if config.interpret_kernels():
             return self.interpret(*arguments, **named)
         if named or len(arguments) < self._function.__code__.co_argcount:
             return self.__call__(*self._bind(arguments, named))
+        compiled, values = self._specialise(arguments)
+        compiled(values)
+
+    def _specialise(self, arguments: Sequence[Any]) -> tuple[Any, list[Any]]:
+        """The machine code for arguments like these, and the arguments as it takes them."""
         signature, values = self._examine(arguments)
         compiled = self._compiled.get(signature) or self._compile(signature)
         self._check_writable(compiled.recipe.written, values)
-        compiled(values)
+        return compiled, values
 
     def _compile(self, signature: Signature) -> Any:
         from serrate.lang.runtime import llvm, recipes

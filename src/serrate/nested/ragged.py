@@ -94,6 +94,11 @@ def merged(levels: Sequence[Ragged]) -> Ragged:
     return Ragged(offsets, levels[-1].total) if len(levels) > 1 else levels[0]
 
 
+def can_be_read(tensor: Tensor) -> bool:
+    """In an exported plan it is the kernels that check offsets, as they use them."""
+    return not (tensor.is_meta or tensor._is_traced)
+
+
 def check_vector(caller: str, what: str, vector: Any) -> None:
     if not isinstance(vector, Tensor) or vector._layout is not strided or not vector.ndim:
         raise TypeError(f"{caller}: the {what} are {vector!r:.80}; pass a dense vector")
@@ -108,7 +113,7 @@ def checked_offsets(caller: str, offsets: Any, total: int) -> Ragged:
     check_vector(caller, "offsets", offsets)
     if not len(offsets):
         raise ValueError(f"{caller}: the offsets are empty; pass one more than there are rows")
-    if not offsets.is_meta:
+    if can_be_read(offsets):
         cuts = data_of(offsets)
         wrong = np.append(cuts[0] != 0, cuts[1:] < cuts[:-1]) | (cuts > total)
         wrong[-1] |= cuts[-1] != total
@@ -123,7 +128,7 @@ def checked_offsets(caller: str, offsets: Any, total: int) -> Ragged:
 
 def check_range(caller: str, what: str, numbers: Tensor, most: Any, remedy: str) -> None:
     """Each number must lie from 0 to `most`, which is one number or has one for each."""
-    if not numbers.is_meta:
+    if can_be_read(numbers):
         array = data_of(numbers)
         wrong = (array < 0) | (array > (data_of(most) if isinstance(most, Tensor) else most))
         if wrong.any():
@@ -138,6 +143,6 @@ def checked_lengths(caller: str, lengths: Any, total: int) -> Ragged:
     remedy = f"lengths must be 0 or more and add up to {total}, the number of values"
     check_range(caller, "length", lengths, total, remedy)
     ragged = from_lengths(lengths, total)
-    if not lengths.is_meta and (found := int(ragged.offsets[-1])) != total:
+    if can_be_read(lengths) and (found := int(ragged.offsets[-1])) != total:
         raise ValueError(f"{caller}: the lengths add up to {found}; {remedy}")
     return ragged

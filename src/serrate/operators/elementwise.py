@@ -81,7 +81,7 @@ def prepare_formula(formula: Formula, compute: Type, cost: int, *arrays: Any) ->
     """What `apply_formula` calls on the output and operands, for any that are laid out like
     these."""
     layouts = [
-        (each.shape, each.strides, each.itemsize) if type(each) is np.ndarray else None
+        (each.shape, each.strides, each.itemsize) if isinstance(each, np.ndarray) else None
         for each in arrays
     ]
     return _launcher(formula, compute, cost, *layouts)

@@ -35,6 +35,7 @@ _OFFSETS = {
     "dtype": _HEAD + 40,
     "flags": _HEAD + 48,
 }
+DATA_OFFSET = _OFFSETS["data"]
 _CONTIGUOUS, _WRITEABLE, _FASTCALL_WITH_KEYWORDS = 0x1, 0x400, 0x82
 
 # A table is this header, and then a rule for each argument.

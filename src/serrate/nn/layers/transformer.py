@@ -166,6 +166,8 @@ def _is_causal(mask: Mask, said: bool | None) -> bool:
     """What the caller said, or else whether the mask hides every later key and no other."""
     if said is not None or not isinstance(mask, Tensor) or mask.ndim != 2 or mask.is_meta:
         return bool(said)
+    if mask._is_traced:  # It cannot be read, and applying it gives the same.
+        return False
     later = ones_like(mask, dtype=dtypes.boolean).triu(1)
     return _hidden(mask).equal(later) and (mask != 0).equal(later)
 
@@ -202,8 +204,14 @@ class TransformerEncoder(_Stack):
         is_causal: bool | None = None,
     ) -> Tensor:
         padding, causal = src_key_padding_mask, _is_causal(mask, is_causal)
-        if mask is not None or padding is None or not self._skips(src, padding):
-            masks = {"src_mask": mask, "src_key_padding_mask": padding, "is_causal": causal}
+        masks = {"src_mask": mask, "src_key_padding_mask": padding, "is_causal": causal}
+        if mask is not None or padding is None or not self._may_skip(src, padding):
+            return self._normalised(self._through_layers(src, **masks))
+        skips = self._is_only_padding(padding)
+        if src._is_traced or skips._is_traced:  # A plan cannot leave tokens out, so it clears them.
+            skipped = (_hidden(padding) & skips).unsqueeze(-1)
+            return self._normalised(self._through_layers(src, **masks).masked_fill(skipped, 0))
+        if not skips:
             return self._normalised(self._through_layers(src, **masks))
         real = ~_hidden(padding)
         ends = real.sum(1).cumsum(0)
@@ -212,19 +220,20 @@ class TransformerEncoder(_Stack):
         output[real] = rows.values()
         return self._normalised(output)
 
-    def _skips(self, src: Tensor, padding: Tensor) -> bool:
+    def _may_skip(self, src: Tensor, padding: Tensor) -> bool:
         """Whether to leave the padding out. That shows in the output, so it follows PyTorch."""
         if not self.use_nested_tensor or self.training or local.mode.autocast:
             return False
         if src.is_nested or src.is_meta or src.ndim != 3 or padding.shape != src.shape[:2]:
             return False
         learned = (src, *self.layers.parameters())
-        if local.mode.grad_enabled and any(each.requires_grad for each in learned):
-            return False
+        return not (local.mode.grad_enabled and any(each.requires_grad for each in learned))
+
+    def _is_only_padding(self, padding: Tensor) -> Tensor:
+        """Whether the mask has no scores to add, and if that is checked, hides only rows' ends."""
         hidden = _hidden(padding)
-        if not hidden.equal(padding != 0):  # It has scores to add.
-            return False
-        return not (self.mask_check and (hidden[:, :-1] & ~hidden[:, 1:]).any())
+        plain = (hidden == (padding != 0)).all()
+        return plain & ~(hidden[:, :-1] & ~hidden[:, 1:]).any() if self.mask_check else plain
 
 
 def _is_standard(layer: Module) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from serrate.core.memory import allocate
+from serrate.core.memory import allocate, is_planned
 from serrate.lang import Flat, float64, int64, unrolled
 from serrate.lang.kernels import trusted_kernel
 from serrate.lang.primitives import vouched
@@ -58,18 +58,24 @@ def plan(operands: Operands, guides: Guides, settings: Settings, backward: bool)
     query, key, value, mask = operands[:4]
     heads = key.shape[1] if backward else query.shape[1]
     offsets = [
-        each if each is None else np.ascontiguousarray(each, _INDEX)
+        each if each is None else each.astype(_INDEX, "C", copy=False)
         for each in (guides.query_offsets, guides.key_offsets)
     ]
     rows = len(query) if offsets[0] is None else len(offsets[0]) - 1
     most_tasks = heads * (rows + len(query) * query.shape[2] // QUERY_BLOCK)
-    tasks, bounds = allocate((most_tasks, _FIELDS), _INDEX), np.empty(_PIECES + 2, _INDEX)
-    summary = np.empty(3, _INDEX)
+    tasks, bounds = allocate((most_tasks, _FIELDS), _INDEX), allocate((_PIECES + 2,), _INDEX)
+    summary = allocate((3,), _INDEX)
     covered = [_UNLIMITED if mask is None or mask.shape[n] == 1 else mask.shape[n] for n in (2, 3)]
     reach = _UNLIMITED if operands.position_bias is None else settings.max_length
     sizes = rows, heads, query.shape[2], key.shape[2], *covered, reach
     launch(settings.name, _plan, tasks, bounds, summary, *offsets, backward, *sizes)
-    pieces, cost, most_parts = summary.tolist()
+    if is_planned(summary) and not backward:
+        # The summary cannot be read, so take as many pieces as there can be, and even rows.
+        tokens = len(query) * query.shape[2], len(key) * key.shape[2]
+        cost = (tokens[0] + rows * _OVERHEAD) * (tokens[1] + rows * _OVERHEAD) // max(rows, 1)
+        pieces, most_parts = min(most_tasks, _PIECES + 1), 1
+    else:
+        pieces, cost, most_parts = summary.tolist()
     work = cost * query.shape[1] * (query.shape[3] + value.shape[3] + 16) // 8
     return Plan(tasks, bounds[: pieces + 1], min(work, _UNLIMITED), most_parts)
 
@@ -141,6 +147,8 @@ def _plan(
     if bounds[pieces] < count:
         pieces += 1
         bounds[pieces] = count
+    for piece in range(pieces + 1, len(bounds)):
+        bounds[piece] = count
     summary[0], summary[1], summary[2] = pieces, int64(min(total, 2.0**60)), most_parts
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from serrate.core.memory import allocate
+from serrate.core.memory import allocate, array_on
 from serrate.lang import Flat, float32, float64, int64, parallel, row
 from serrate.lang.kernels import trusted_kernel
 from serrate.lang.primitives import vouched
@@ -55,7 +55,7 @@ def _by_offsets(framed: np.ndarray, groups: int, last_row: int) -> np.ndarray:
     """A view as `[group, offset, offset]`, where the first offset is `last_row` at most."""
     step, item = framed[0].size // groups, framed.itemsize
     shape = groups, last_row + 1, framed.size - (groups - 1) * step - last_row
-    return np.ndarray(shape, framed.dtype, framed, 0, (step * item, item, item))
+    return array_on(framed, shape, framed.dtype, 0, (step * item, item, item))
 
 
 def _slide(out: np.ndarray, framed: np.ndarray, other: np.ndarray, bias: Any, sweep: Sweep) -> None:

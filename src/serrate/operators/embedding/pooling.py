@@ -58,7 +58,7 @@ def _bfloat16_bits(value: Any) -> Any:
 
 
 @cache
-def sum_kernel(rows: Rows, mean: bool, paired: bool) -> Kernel:
+def sum_kernel(rows: Rows, mean: bool, paired: bool, walk: Any = for_each_bag) -> Kernel:
     """With `paired`, the table and the result are bfloat16, seen two at a time as uint32.
 
     A pair widens by a shift and a mask, without moving anything between lanes.
@@ -95,7 +95,7 @@ def sum_kernel(rows: Rows, mean: bool, paired: bool) -> Kernel:
                     results = [total / length for total in totals] if mean else totals
                     out[vouched(bag), column] = _packed(results, paired)
 
-        for_each_bag(offsets, len(indices), len(out), table.shape[1], size, visit)
+        walk(offsets, len(indices), len(out), table.shape[1], size, visit)
 
     return sum_bags
 

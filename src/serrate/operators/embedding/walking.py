@@ -135,16 +135,17 @@ def piece_count(count: Any, bags: Any, size: Any) -> Any:
     return (count + bags) // size + 1
 
 
-def first_bag(piece: Any, size: Any, offsets: Any, count: Any, bags: Any) -> Any:
+def first_bag(piece: Any, size: Any, offsets: Any, count: Any, bags: Any, origin: Any = 0) -> Any:
     """Where a piece's bags start, and those of the piece before end.
 
     A bisection's result rises with its target even in unsorted data, and the two ends are pinned.
-    So whatever the offsets hold, every bag falls in just one piece, and is checked there.
+    So whatever the offsets hold, every bag falls in just one piece, and is checked there. The
+    `count` entries start at `origin`.
     """
     low = bags if piece >= piece_count(count, bags, size) else 0
     high = bags if piece > 0 else 0
     while low < high:
         middle = (low + high) >> 1
-        before = bag_start(offsets, middle, count, bags) < piece * size - middle
+        before = bag_start(offsets, middle, count, bags) < origin + piece * size - middle
         low, high = (middle + 1, high) if before else (low, middle)
     return low

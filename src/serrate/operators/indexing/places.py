@@ -6,12 +6,11 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from serrate.core import dtypes
 from serrate.core.errors import IndexingError
 from serrate.core.geometry import Shape, contiguous_strides
-from serrate.core.memory import allocate
+from serrate.core.memory import allocate, restrided
 from serrate.core.tensor import Tensor
 from serrate.lang import Flat, int64, parallel, row
 from serrate.lang.kernels import trusted_kernel
@@ -117,7 +116,7 @@ class Blocks:
             array = contiguous(array, array.shape)
         self._dense = array
         shape, strides, self.steps = plan
-        self.array = array.reshape(shape) if strides is None else as_strided(array, shape, strides)
+        self.array = array.reshape(shape) if strides is None else restrided(array, shape, strides)
 
     def write_back(self) -> None:
         if self._dense is not self._original:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from serrate.core.memory import row_major
 from serrate.lang import (
     float32,
     int32,
@@ -70,7 +71,7 @@ class Scheme(NamedTuple):
 def as_rows(array: np.ndarray) -> np.ndarray:
     """A matrix whose rows are each contiguous. It is a view where it can be."""
     if array.strides[-1] != array.itemsize:
-        array = np.ascontiguousarray(array)
+        array = row_major(array)
     return array if array.ndim == 2 else array.reshape(prod(array.shape[:-1]), array.shape[-1])
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from serrate.core import dtypes
+from serrate.core.memory import row_major
 from serrate.core.operator import Api
 from serrate.core.registry import composite
 from serrate.core.tensor import Spec, Tensor
@@ -64,7 +65,7 @@ def _to_bfloat16(input: Tensor) -> Spec:
 
 _round_to_bfloat16 = _elementwise(bfloat16_bits)
 _to_bfloat16.implementation(
-    lambda out, input: _round_to_bfloat16(out.view(np.uint16), np.ascontiguousarray(input))
+    lambda out, input: _round_to_bfloat16(out.view(np.uint16), row_major(input))
 )
 _to_bfloat16.derivative(input=lambda grad: grad)
 
@@ -99,7 +100,7 @@ def _to_hfp8(input: Tensor, ebits: int, exponent_bias: int, max_pos: float) -> S
 def _(out: Any, input: Any, ebits: int, exponent_bias: int, max_pos: float) -> Any:
     kernel, greatest = _hfp8_encoder(ebits, exponent_bias), greatest_hfp8(ebits, exponent_bias)
     return lambda out, input, _ebits, _bias, max_pos: kernel(
-        out, np.ascontiguousarray(input), min(float(max_pos), greatest)
+        out, row_major(input), min(float(max_pos), greatest)
     )
 
 
@@ -136,7 +137,7 @@ def _from_hfp8(input: Tensor, ebits: int, exponent_bias: int) -> Spec:
 @_from_hfp8.preparation
 def _(out: Any, input: Any, ebits: int, exponent_bias: int) -> Any:
     kernel = _hfp8_decoder(ebits, exponent_bias)
-    return lambda out, input, *_: kernel(out, np.ascontiguousarray(input))
+    return lambda out, input, *_: kernel(out, row_major(input))
 
 
 @cache

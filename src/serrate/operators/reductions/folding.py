@@ -79,7 +79,7 @@ def prepare_fold(
     if not out.size:
         return lambda *arguments: None
     plan, total_type = _plan(input.shape, input.strides, axes), fold.total_type(compute)
-    is_array = type(other) is np.ndarray
+    is_array = isinstance(other, np.ndarray)
     if plan.first_axes and not is_array:
         totals = temporary(without(input.shape, plan.first_axes, True), total_type)
         first = prepare_fold(totals, _unfinished(fold), compute, input, plan.first_axes, other)

@@ -69,7 +69,7 @@ def _(out: np.ndarray, input: np.ndarray, borders: Borders, mode: str) -> None:
     padded, plain = (
         each.reshape(prod(each.shape[:-3]), *(1, 1, *each.shape)[-3:]) for each in (out, input)
     )
-    for part in (np.real, np.imag) if out.dtype.kind == "c" else (np.asarray,):
+    for part in (np.real, np.imag) if out.dtype.kind == "c" else (lambda array: array,):
         _copy_padded(part(padded), part(plain), *befores, _MODES.index(mode))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from serrate.core import dtypes
 from serrate.core.geometry import Shape, as_integers
+from serrate.core.memory import row_major
 from serrate.core.operator import Api
 from serrate.core.registry import composite, structured
 from serrate.core.tensor import Spec, Tensor
@@ -49,13 +50,12 @@ def _launch(kernel: int, values: Any, image: Any, grid: Any, how: Sampling) -> N
     mode, padding, aligned, orders = how
     real = np.dtype(np.float64 if grid.itemsize == 8 else np.float32)
     values_by_channel, image_by_channel = (
-        np.ascontiguousarray(each).reshape(*each.shape[:2], prod(each.shape[2:]))
-        for each in (values, image)
+        row_major(each).reshape(*each.shape[:2], prod(each.shape[2:])) for each in (values, image)
     )
     grid_kernels(len(orders), mode)[kernel](
         values_by_channel,
         image_by_channel,
-        np.ascontiguousarray(grid).reshape(len(grid), prod(grid.shape[1:-1]), len(orders)),
+        row_major(grid).reshape(len(grid), prod(grid.shape[1:-1]), len(orders)),
         np.array(image.shape[:1:-1], np.int64),
         coefficients(mode, orders, real),
         np.array(orders, np.int64),

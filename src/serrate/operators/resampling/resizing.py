@@ -8,6 +8,7 @@ import numpy as np
 
 from serrate.core import dtypes, geometry
 from serrate.core.geometry import as_integers
+from serrate.core.memory import row_major
 from serrate.core.operator import Api
 from serrate.core.registry import composite, structured
 from serrate.core.tensor import Spec, Tensor
@@ -61,7 +62,7 @@ def _(
     blend = None if resizing[0] in COPYING and not transposed else weights
     outer, inner = math.prod(out.shape[:dim]), math.prod(out.shape[dim + 1 :])
     kernel, tail = (_within_rows, ()) if inner == 1 else (_between_rows, (inner,))
-    source = np.ascontiguousarray(input).reshape(outer, input.shape[dim], *tail)
+    source = row_major(input).reshape(outer, input.shape[dim], *tail)
     kernel(out.reshape(outer, out.shape[dim], *tail), source, starts, counts, blend)
 
 

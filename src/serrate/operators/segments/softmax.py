@@ -11,6 +11,7 @@ import numpy as np
 
 from serrate import lang
 from serrate.core import dtypes
+from serrate.core.memory import allocate, is_planned
 from serrate.core.operator import Api
 from serrate.core.registry import structured
 from serrate.core.tensor import Spec, Tensor
@@ -228,9 +229,12 @@ def _sweep(
     size = piece_size(width) if form.along else min(piece_size(width), _LONGEST_SUM)
     if form.along:
         arrays = [each if each is None else each[:, 0] for each in arrays]
-    arguments, longest = (*arrays, offsets, length_limit(max_length), size), np.empty(1, np.int64)
+    arguments, longest = (
+        (*arrays, offsets, length_limit(max_length), size),
+        allocate((1,), np.dtype(np.int64)),
+    )
     launch(caller, _short_kernel(form), *arguments, longest)
-    if longest[0] > size:
+    if len(x) > size if is_planned(longest) else longest[0] > size:
         _long_kernel(form)(*arguments)
 
 

@@ -31,44 +31,57 @@ class Batch(NamedTuple):
 
 
 @trusted_kernel
-def _look_for_faults(found: Any, indices: Any, offsets: Any, limits: Any) -> None:
-    """A row of `limits` has a segment's last bag and its table's height."""
-    faults = int64(offsets[0] != 0) | int64(offsets[-1] != len(indices))
-    for bag in row(len(offsets) - 1):
+def _refuse_faults(indices: Any, offsets: Any, limits: Any) -> None:
+    """A row of `limits` has a segment's last bag, its table's height, its feature and its table.
+
+    Each check is a quick sweep, and only if that fails a search for the first fault.
+    """
+    count, last = len(indices), len(offsets) - 1
+    faults = int64(offsets[0] != 0) | int64(offsets[last] != count)
+    for bag in row(last):
         faults |= int64(offsets[bag] > offsets[bag + 1])
-    if faults == 0:
-        start = 0
-        for segment in range(len(limits)):
-            stop, height = int64(offsets[limits[segment, 0]]), limits[segment, 1]
-            for position in row(start, stop):
-                faults |= int64(not within(indices[position], height))
-            start = stop
-    found[0] = faults
+    for position in range(len(offsets) * faults):
+        offset, least = int64(offsets[position]), int64(offsets[max(position - 1, 0)])
+        is_inner = least <= offset <= count and (position > 0 or offset == 0)
+        if not is_inner or (position == last and offset != count):
+            raise RuntimeError(
+                f"{NAME}: the offset at position {position} is {offset}; offsets must start "
+                f"at 0, never fall, and end at {count}, the number of indices"
+            )
+    start = 0
+    for segment in range(len(limits)):
+        stop, height = int64(offsets[limits[segment, 0]]), limits[segment, 1]
+        for position in row(start, stop):
+            faults |= int64(not within(indices[position], height))
+        for position in range(start, stop * faults):
+            if not within(indices[position], height):
+                raise RowIndexError(
+                    f"{NAME}: the index at position {position} is {indices[position]}, but "
+                    f"feature {limits[segment, 2]} reads table {limits[segment, 3]}, which has "
+                    f"{height} rows; pass indices from 0 to one less than that"
+                )
+        start = stop
+
+
+def _check(batch: Batch) -> None:
+    limits = [
+        (each.last_bag, batch.shapes[each.table][0], each.feature, each.table)
+        for each in batch.segments()
+    ]
+    _refuse_faults(batch.indices, batch.offsets, np.array(limits, np.int64))
 
 
 def is_sound(batch: Batch) -> bool:
-    limits = [(each.last_bag, batch.shapes[each.table][0]) for each in batch.segments()]
-    found = np.empty(1, np.int64)
-    _look_for_faults(found, batch.indices, batch.offsets, np.array(limits, np.int64))
-    return not found[0]
+    try:
+        _check(batch)
+    except RuntimeError:
+        return False
+    return True
 
 
 def checked(indices: Any, offsets: Any, tables: Sequence[Any], layout: Layout) -> Batch:
     batch = Batch(indices, offsets, tuple(table.shape for table in tables), layout)
-    if is_sound(batch):
-        return batch
-    count = len(indices)
-    is_bad = (offsets < 0) | (offsets.astype(np.int64) > count)
-    is_bad[1:] |= offsets[1:] < offsets[:-1]
-    is_bad[0] |= offsets[0] != 0
-    is_bad[-1] |= int(offsets[-1]) != count
-    if is_bad.any():
-        position = is_bad.argmax()
-        raise RuntimeError(
-            f"{NAME}: the offset at position {position} is {offsets[position]}; offsets must start "
-            f"at 0, never fall, and end at {count}, the number of indices"
-        )
-    _refuse_first(batch, _bad_indices(batch))
+    _check(batch)
     return batch
 
 
@@ -77,17 +90,6 @@ def _bad_indices(batch: Batch) -> np.ndarray:
     for segment, start, stop in batch.spans():
         is_bad[start:stop] |= batch.indices[start:stop] >= np.int64(batch.shapes[segment.table][0])
     return is_bad
-
-
-def _refuse_first(batch: Batch, is_bad: np.ndarray) -> None:
-    for segment, start, stop in batch.spans():
-        if is_bad[start:stop].any():
-            position = start + is_bad[start:stop].argmax()
-            raise RowIndexError(
-                f"{NAME}: the index at position {position} is {batch.indices[position]}, but "
-                f"feature {segment.feature} reads table {segment.table}, which has "
-                f"{batch.shapes[segment.table][0]} rows; pass indices from 0 to one less than that"
-            )
 
 
 def repaired_offsets(offsets: np.ndarray, count: int) -> np.ndarray:

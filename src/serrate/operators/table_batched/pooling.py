@@ -10,10 +10,18 @@ from numpy.lib.stride_tricks import as_strided
 from serrate.core.operator import Api, Tensors
 from serrate.core.registry import structured
 from serrate.core.tensor import Spec, Tensor
-from serrate.lang import row
+from serrate.lang import int64, parallel, row
 from serrate.lang.kernels import Kernel, trusted_kernel
 from serrate.operators.embedding.pooling import for_each_bag, sum_kernel
-from serrate.operators.embedding.walking import Rows, piece_size, prefetch_row, rows_of
+from serrate.operators.embedding.walking import (
+    Rows,
+    bag_bounds,
+    first_bag,
+    piece_count,
+    piece_size,
+    prefetch_row,
+    rows_of,
+)
 from serrate.operators.table_batched.bounds import Batch, checked
 from serrate.operators.table_batched.layout import NAME, Layout, Segment, result_shape
 
@@ -22,11 +30,17 @@ def _part(batch: Batch, result: np.ndarray, segment: Segment, start: int, stop: 
     """The segment's rows of a result, and its own offsets, which are None without pooling."""
     if not batch.layout.is_pooled:
         return result[start:stop], None
+    return _rows(batch, result, segment), batch.offsets[
+        segment.first_bag : segment.last_bag + 1
+    ] - start
+
+
+def _rows(batch: Batch, result: np.ndarray, segment: Segment) -> np.ndarray:
+    """The segment's rows of a pooled result."""
     bags, width = segment.last_bag - segment.first_bag, batch.shapes[segment.table][1]
-    offsets = batch.offsets[segment.first_bag : segment.last_bag + 1] - start
     if result.ndim == 2:
-        return result[:, segment.place : segment.place + width], offsets
-    return result[segment.place : segment.place + bags * width].reshape(bags, width), offsets
+        return result[:, segment.place : segment.place + width]
+    return result[segment.place : segment.place + bags * width].reshape(bags, width)
 
 
 @structured(api=Api.INTERNAL, out=False, static=("layout",))
@@ -40,12 +54,36 @@ def pool_tables(
 @pool_tables.implementation
 def _(out: Any, weights: Any, indices: Any, offsets: Any, scales: Any, layout: Layout) -> None:
     batch = checked(indices, offsets, weights, layout)
-    for segment, start, stop in batch.spans():
+    walk = _for_each_own_bag if layout.is_pooled else _for_each_own_entry
+    for segment in batch.segments():
         table = weights[segment.table]
-        part, cuts = _part(batch, out, segment, start, stop)
-        own_scales = None if scales is None else scales[start:stop]
-        kernel = sum_kernel(rows_of(table), layout.pooling == "mean", False)
-        kernel(part, indices[start:stop], table, cuts, own_scales, None, piece_size(table.shape[1]))
+        part = _rows(batch, out, segment) if layout.is_pooled else out
+        cuts = offsets[segment.first_bag : segment.last_bag + 1]
+        kernel = sum_kernel(rows_of(table), layout.pooling == "mean", False, walk)
+        kernel(part, indices, table, cuts, scales, None, piece_size(table.shape[1]))
+
+
+def _for_each_own_bag(cuts: Any, count: Any, bags: Any, width: Any, size: Any, visit: Any) -> None:
+    """In a kernel: `for_each_bag`, for a segment's offsets into all `count` indices."""
+    origin, end = _own_span(cuts, count)
+    own = end - origin
+    for piece in parallel(piece_count(own, bags, size), work=(own + bags) * (width + 8)):
+        first = first_bag(piece, size, cuts, own, bags, origin)
+        for bag in range(first, first_bag(piece + 1, size, cuts, own, bags, origin)):
+            visit(bag, *bag_bounds(cuts, bag, count, bags))
+
+
+def _for_each_own_entry(cuts: Any, count: Any, _: Any, width: Any, size: Any, visit: Any) -> None:
+    """The same without pooling, where each index is a bag with a row of the whole result."""
+    origin, end = _own_span(cuts, count)
+    for piece in parallel((end - origin) // size + 1, work=(end - origin) * (width + 8)):
+        for position in range(origin + piece * size, min(origin + (piece + 1) * size, end)):
+            visit(position, position, position + 1)
+
+
+def _own_span(cuts: Any, count: Any) -> tuple[Any, Any]:
+    origin = min(max(int64(cuts[0]), 0), count)
+    return origin, min(max(int64(cuts[-1]), origin), count)
 
 
 def check_gradient(grad: Tensor, *arguments: Any) -> None:

@@ -32,6 +32,24 @@ class JaggedTensor:
             _OWNER, len(values), lengths, offsets, "row {}".format
         )
 
+    def _parts(self) -> dict[str, Any]:
+        """For `serrate.export`, which takes inputs apart and puts results together."""
+        names = "values", "weights", "lengths", "offsets"
+        return {name: getattr(self, f"_{name}") for name in names}
+
+    @classmethod
+    def _from_parts(
+        cls, values: Tensor, weights: Any, lengths: Tensor, offsets: Tensor
+    ) -> "JaggedTensor":
+        self = object.__new__(cls)
+        self._values, self._weights, self._lengths, self._offsets = (
+            values,
+            weights,
+            lengths,
+            offsets,
+        )
+        return self
+
     @staticmethod
     def empty(
         is_weighted: bool = False,

@@ -42,6 +42,19 @@ class KeyedTensor:
         rows.check_agrees(_OWNER, "offset_per_key", offset_per_key, self.offset_per_key)
         rows.check_agrees(_OWNER, "index_per_key", index_per_key, lambda: self._index)
 
+    def _parts(self) -> dict[str, Any]:
+        """For `serrate.export`, which takes inputs apart and puts results together."""
+        return {
+            "keys": self._keys,
+            "length_per_key": self._lengths,
+            "values": self._values,
+            "key_dim": self._key_dim,
+        }
+
+    @classmethod
+    def _from_parts(cls, **parts: Any) -> "KeyedTensor":
+        return cls(**parts)
+
     @staticmethod
     def from_tensor_list(
         keys: Sequence[str], tensors: Sequence[Tensor], key_dim: int = 1, cat_dim: int = 1

@@ -9,6 +9,7 @@ from serrate._functions import cat, stack
 from serrate.core import dtypes
 from serrate.core.geometry import as_integer
 from serrate.core.tensor import Tensor, data_of
+from serrate.operators.segments.runs import copy_runs
 from serrate.rec.sparse import rows
 from serrate.rec.sparse.jagged import JaggedTensor
 
@@ -181,6 +182,39 @@ class KeyedJaggedTensor:
         none = JaggedTensor.empty(is_weighted, device, values_dtype, weights_dtype, lengths_dtype)
         return KeyedJaggedTensor([], none.values(), none.weights_or_none(), none.lengths())
 
+    # For `serrate.export`, which takes inputs apart and puts results together
+
+    def _parts(self) -> dict[str, Any]:
+        if self._ranks is not None or not self._keys:
+            raise NotImplementedError(
+                f"export: the {_OWNER} has no keys, or a batch size for each; "
+                "give every key a row for each sample"
+            )
+        return {
+            "keys": self._keys,
+            "values": self._values,
+            "weights": self._weights,
+            "lengths": self._lengths,
+            "offsets": self._offsets,
+        }
+
+    @classmethod
+    def _from_parts(
+        cls, keys: list[str], values: Any, weights: Any, lengths: Tensor, offsets: Tensor
+    ) -> "KeyedJaggedTensor":
+        self = object.__new__(cls)
+        self._keys, self._index = list(keys), {key: number for number, key in enumerate(keys)}
+        self._values, self._weights, self._lengths, self._offsets = (
+            values,
+            weights,
+            lengths,
+            offsets,
+        )
+        self._ranks = self._inverse = None
+        self._stride = lengths.shape[0] // len(keys)
+        self._first_rows = [self._stride * number for number in range(len(keys) + 1)]
+        return self
+
     # Parts
 
     def keys(self) -> list[str]:
@@ -243,6 +277,11 @@ class KeyedJaggedTensor:
         """Where each key's values start, and then where the last key's end."""
         if self._offsets.is_meta:
             raise RuntimeError(f"{_OWNER}: the meta device keeps no lengths; use the CPU")
+        if self._offsets._is_traced:
+            raise NotImplementedError(
+                f"export: the number of values that each key of a {_OWNER} has depends on data; "
+                "give each collection just its own features, in tables that all pool alike"
+            )
         return data_of(self._offsets)[self._first_rows].tolist()
 
     def length_per_key(self) -> list[int]:
@@ -316,11 +355,27 @@ class KeyedJaggedTensor:
                 runs[-1][1] += 1
             else:
                 runs.append([each, each + 1])
+        if self._offsets._is_traced and sorted(chosen) == list(range(len(self._keys))):
+            return self._reordered(chosen)
         starts = self.offset_per_key()
         parts = [self._views(first, last, starts) for first, last in runs or [[0, 0]]]
         values, weights, lengths = zip(*parts, strict=True)
         joined = cat(values), rows.joined_weights("permute", weights), cat(lengths)
         return self._of_keys(chosen, *joined)
+
+    def _reordered(self, order: list[int]) -> "KeyedJaggedTensor":
+        """All the keys in another order, without reading an offset, as an exported plan must."""
+        starts, lengths = (
+            each.reshape(len(order), self._stride)[order].reshape(-1)
+            for each in (self._offsets[:-1], self._lengths)
+        )
+        lengths, offsets = rows.unread(lengths, None)
+        values, weights = (
+            None if each is None else copy_runs(each, starts, offsets, each.shape[0], "permute")
+            for each in (self._values, self._weights)
+        )
+        keys = [self._keys[each] for each in order]
+        return self._from_parts(keys, values, weights, lengths, offsets)
 
     def to(
         self, device: Any, non_blocking: bool = False, dtype: dtypes.dtype | None = None

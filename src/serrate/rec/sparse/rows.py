@@ -62,6 +62,8 @@ def lengths_and_offsets(
     """Both, as vectors, from what `count_rows` has accepted. They must cover `size` values."""
     if lengths is not None:
         lengths = lengths.reshape(-1)
+    if any(each is not None and each._is_traced for each in (lengths, offsets)):
+        return unread(lengths, offsets)
     if offsets is None or not offsets.numel():
         if lengths is None:
             assert offsets is not None
@@ -83,6 +85,15 @@ def lengths_and_offsets(
             f"{found[row]} apart; pass just one of `lengths` and `offsets`"
         )
     return from_numpy(found) if lengths is None else lengths, offsets
+
+
+def unread(lengths: Any, offsets: Any) -> tuple[Tensor, Tensor]:
+    """In an exported plan it is the kernels that check the offsets, as they use them."""
+    if offsets is None:
+        ends = lengths.cumsum(0, dtype=dtypes.int64)
+        return lengths, cat([ends.new_zeros(1), ends])
+    offsets = offsets.reshape(-1)
+    return offsets[1:] - offsets[:-1] if lengths is None else lengths, offsets
 
 
 def _offsets_of(owner: str, size: int, lengths: Tensor, name_row: NameRow) -> Tensor:
