@@ -105,6 +105,8 @@ class Operator:
     holomorphic: bool = False
     for_complex: "Operator | None" = None
 
+    # A composite that picks views of its first argument, by its geometry and by integers alone.
+    picks_views: bool = False
     # Whether a composite offers its calls to a jagged argument, as the dispatcher always does.
     meets_jagged: bool = False
     function: Callable[..., Any] = field(init=False)  # The form that returns new tensors.

@@ -12,6 +12,7 @@ from serrate.core.mode import local
 from serrate.core.operator import Api, F, Operator
 from serrate.core.shortcut import caller
 from serrate.core.tensor import Spec, Tensor, edge_of
+from serrate.core.view_shortcut import remembering_views
 
 OPERATORS: dict[str, Operator] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}  # What `serrate` exports.
@@ -124,7 +125,8 @@ def _with_out(op: Operator) -> Callable[..., Any]:
             output.copy_(each)
         return getattr(result, "_make", tuple)(outputs) if isinstance(result, tuple) else out
 
-    return _named_after(op, guarded(op, store if op.out else None))
+    call = guarded(op, store if op.out else None)
+    return _named_after(op, remembering_views(call) if op.picks_views else call)
 
 
 def _in_place(op: Operator, name: str) -> Callable[..., Any]:

@@ -13,12 +13,13 @@ from serrate.core import dtypes, hooks, writing
 from serrate.core.calling import respelled
 from serrate.core.devices import CPU, device
 from serrate.core.dispatch import dispatch, make_views
-from serrate.core.geometry import INTEGER, SEQUENCES, Shape, contiguous_strides
+from serrate.core.geometry import SEQUENCES, Shape, contiguous_strides
 from serrate.core.memory import POOLED_FROM, allocate
 from serrate.core.mode import Mode, local
 from serrate.core.operator import Operator
 from serrate.core.storage import Storage
 from serrate.core.tensor import Tensor, data_of, edge_of, on_storage, strided
+from serrate.core.view_shortcut import remembering_views
 
 _MOST_FORMS, _MOST_CALLS, _LONGEST_LIST = 4096, 512, 32
 _PLAIN = (int, float, str, type(None), dtypes.dtype, device)
@@ -83,7 +84,7 @@ def caller(op: Operator, inplace: bool) -> Callable[..., Any]:
         mode = local.mode
         if general or mode.intercepted:
             if is_view and not (inplace or mode.intercepted):
-                return _view(op, table, args, mode)
+                return _view(op, args, mode)
             if not recorded or mode.recorder is None or mode.autocast or mode.profiler:
                 return dispatch(op, args, None, inplace)
             return _record(op, specs, args, mode)
@@ -144,7 +145,7 @@ def caller(op: Operator, inplace: bool) -> Callable[..., Any]:
             hooks.record(op, args, results)
         return _new_tuple(op.results_type, results) if several else result
 
-    return call
+    return remembering_views(call) if is_view and not inplace else call
 
 
 def _listed(tensors: Any) -> tuple[tuple[Any, ...], list[Any], bool] | None:
@@ -170,25 +171,13 @@ def _listed(tensors: Any) -> tuple[tuple[Any, ...], list[Any], bool] | None:
     return tuple(forms), arrays, has_edges
 
 
-def _view(op: Operator, table: dict[Any, Any], args: tuple[Any, ...], mode: Mode) -> Any:
-    """A view needs no data, so all that its shape rule can see of the tensor is in the key."""
+def _view(op: Operator, args: tuple[Any, ...], mode: Mode) -> Any:
+    """All that `dispatch` does for a view, whose one tensor comes first."""
     parent = args[0]
     if not isinstance(parent, Tensor) or parent._layout is not strided:
         return dispatch(op, args)
-    given = args[1:]
-    for arg in given:
-        if type(arg) is not int and not (type(arg) is tuple and INTEGER.issuperset(map(type, arg))):
-            described = op.rule(*args)
-            break
-    else:
-        nbytes = parent._storage.nbytes
-        key = parent._shape, parent._strides, parent._offset, parent._dtype, nbytes, given
-        if (described := table.get(key)) is None:
-            if len(table) > _MOST_CALLS:
-                table.clear()
-            described = table[key] = op.rule(*args)
     edge = parent._edge if parent._base is None else edge_of(parent)
-    return make_views(op, args, described, mode, edge is not None and mode.grad_enabled)
+    return make_views(op, args, op.rule(*args), mode, edge is not None and mode.grad_enabled)
 
 
 def _record(op: Operator, specs: dict[Any, Any], args: tuple[Any, ...], mode: Mode) -> Tensor:

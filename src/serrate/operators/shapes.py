@@ -13,11 +13,12 @@ from serrate.core.geometry import Dims, Size, as_integer, as_integers, spread, w
 from serrate.core.operator import Api
 from serrate.core.registry import attach, attribute, composite, method
 from serrate.core.tensor import Tensor, check_dense, on_storage
+from serrate.core.view_shortcut import remembering_views
 from serrate.operators import views
 from serrate.operators.views import complete_shape, existing_dim, reshaped, strides_for_shape
 
 
-@composite(api=Api.METHOD)
+@composite(api=Api.METHOD, picks_views=True)
 def view(
     input: Tensor, *shape: Any, size: Sequence[int] | None = None, dtype: dtypes.dtype | None = None
 ) -> Tensor:
@@ -51,7 +52,7 @@ def _reinterpret(input: Tensor, dtype: dtypes.dtype) -> Tensor:
     return on_storage(input._storage, offset, (*input._shape[:-1], length), (*strides, 1), dtype)
 
 
-@composite()
+@composite(picks_views=True)
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """The same elements under another shape: a view if that is possible, and otherwise a copy."""
     whole = complete_shape("reshape", input.numel(), sizes if shape is None else (*sizes, shape))
@@ -73,7 +74,7 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     return reshape(input, other._shape)
 
 
-@composite()
+@composite(picks_views=True)
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """With a range of dimensions, both ends included, merged into one."""
     shape = input._shape
@@ -91,7 +92,7 @@ def ravel(input: Tensor) -> Tensor:
     return view(input.contiguous(), -1)
 
 
-@composite()
+@composite(picks_views=True)
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """With one dimension split into several."""
     dim, shape = existing_dim("unflatten", input, dim), input._shape
@@ -103,7 +104,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 # Broadcasting
 
 
-@composite(api=Api.METHOD)
+@composite(api=Api.METHOD, picks_views=True)
 def expand(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """Repeated along new dimensions and those of size 1, without copying. -1 keeps a size."""
     return views.broadcast_to(input, as_integers("expand", "a size", spread(sizes, size)))
@@ -155,7 +156,7 @@ def _permute(self: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Te
     return views.permute(self, as_integers("permute", "a dimension", spread(order, dims)))
 
 
-attach("permute", _permute)
+attach("permute", remembering_views(_permute))
 
 
 @composite(aliases=("moveaxis",))
@@ -172,7 +173,7 @@ def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     )
 
 
-@composite()
+@composite(picks_views=True)
 def t(input: Tensor) -> Tensor:
     """A matrix's transpose. A vector or a scalar stays as it is."""
     if len(input._shape) > 2:
@@ -195,7 +196,7 @@ def mT(self: Tensor) -> Tensor:
 # Parts
 
 
-@composite(along="dim")
+@composite(along="dim", picks_views=True)
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` positions along a dimension, from `start` on."""
     dim = existing_dim("narrow", input, dim)
@@ -210,7 +211,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return views.sliced(input, dim, start, length, 1)
 
 
-@composite(api=Api.FUNCTION, along="dim")
+@composite(api=Api.FUNCTION, along="dim", picks_views=True)
 def split(
     tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
@@ -234,7 +235,7 @@ def _split(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple
 attach("split", _split)
 
 
-@composite(along="dim")
+@composite(along="dim", picks_views=True)
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` consecutive views of one size, with the last perhaps shorter."""
     if as_integer("chunk", "the count", chunks) < 1:
