@@ -73,7 +73,9 @@ def test_compiling_changes_nothing(name, options, sparse):
     def run():
         return Run(serrate, name, options, sparse).steps(0, 3).result()
 
-    np.testing.assert_array_equal(serrate.compile(run)(), run())
+    # Only Adafactor has sums, and a fused sum may round differently.
+    rounding = 1e-15 if name == "Adafactor" else 0
+    np.testing.assert_allclose(serrate.compile(run)(), run(), rtol=rounding)
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
