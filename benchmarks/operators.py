@@ -71,9 +71,9 @@ def first(function: Callable[..., Any], *args: Any) -> Run:
     return lambda: function(*args)[0]
 
 
-def unset(function: Callable[[], Any], stand_in: Any) -> Run:
-    """For a result that has no values to compare."""
-    return lambda: stand_in if function().shape == stand_in.shape else None
+def empty(x: Operands) -> Run:
+    """Its result has no values to compare, so another tensor stands in for it."""
+    return lambda: (x.torch.empty(SIDE, SIDE), x.a)[1]
 
 
 WORK: dict[str, Callable[[Any], Run]] = {
@@ -102,7 +102,7 @@ WORK: dict[str, Callable[[Any], Run]] = {
     "unbind": lambda x: first(x.a.view(4, -1).unbind),
     "select": lambda x: partial(x.a.__getitem__, 3),
     "zeros_like": lambda x: partial(x.torch.zeros_like, x.a),
-    "empty": lambda x: unset(partial(x.torch.empty, SIDE, SIDE), x.a),
+    "empty": empty,
     "unsqueeze": lambda x: partial(x.a.unsqueeze, 1),
     "select_backward": lambda x: x.backward(lambda a: a[1], x.a.view(4, -1)),
     "relu": lambda x: x.a.relu,

@@ -7,7 +7,7 @@ import pytest
 
 import serrate
 from serrate.autograd import gradcheck, gradgradcheck
-from serrate.operators import losses
+from serrate.nn import functional as losses
 
 logit_loss = losses.binary_cross_entropy_with_logits
 
@@ -115,7 +115,21 @@ def test_the_older_flags_choose_the_reduction(flags, expected):
 
 def test_a_target_that_is_replaced_before_backward_is_refused():
     scores, target = serrate.zeros(2, 3, requires_grad=True), serrate.tensor([0, 1])
-    loss = serrate.nn.functional.nll_loss(scores, target)
+    loss = losses.nll_loss(scores, target)
     target.data = serrate.tensor([0])
     with pytest.raises(RuntimeError, match=r"the target has shape \[1\]"):
         loss.backward()
+
+
+@pytest.mark.parametrize("count", [8192, 8193])
+def test_a_mean_over_few_targets_or_many_is_the_weighted_one(count):
+    random = np.random.default_rng(0)
+    scores, classes = random.standard_normal((count, 3)), random.integers(3, size=count)
+    shares = np.array([0.5, 0, 2])[classes]
+    input = serrate.tensor(scores, requires_grad=True)
+    weight = serrate.tensor([0.5, 7, 2], dtype=serrate.float64)
+    loss = losses.nll_loss(input, serrate.tensor(classes), weight, ignore_index=1)
+    loss.backward()
+    pulls = -np.eye(3)[classes] * shares[:, None] / shares.sum()
+    np.testing.assert_allclose(loss.item(), (pulls * scores).sum(), rtol=1e-10)
+    np.testing.assert_allclose(input.grad.numpy(), pulls, rtol=1e-10)

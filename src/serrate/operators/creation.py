@@ -199,7 +199,7 @@ def factories(name: str, summary: str, make: Callable[[Spec], Tensor]) -> Any:
         spec = blank(name, sizes(name, args, size), dtype, device, layout, pin_memory)
         if memory_format is not contiguous_format:
             spec = spec._replace(strides=strides_in(name, spec.shape, memory_format))
-        return make(spec).requires_grad_(requires_grad)
+        return make(spec) if requires_grad is False else make(spec).requires_grad_(requires_grad)
 
     def like(
         input: Tensor,

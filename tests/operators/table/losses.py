@@ -147,7 +147,7 @@ ROWS = [
         BY_CLASS,
         nll,
         BAD_CLASSES,
-        ("pick_class", "pick_class_backward"),
+        ("pick_class", "pick_class_mean", "pick_class_backward"),
     ),
     loss(
         "cross_entropy",

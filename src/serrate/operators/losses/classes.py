@@ -10,9 +10,9 @@ from serrate.core.geometry import as_integer
 from serrate.core.operator import Api
 from serrate.core.registry import structured
 from serrate.core.tensor import Spec, Tensor
-from serrate.lang import parallel
+from serrate.lang import Flat, float64, parallel
 from serrate.lang.kernels import trusted_kernel
-from serrate.operators.elementwise import copy_into
+from serrate.operators.elementwise import Launch, copy_into
 from serrate.operators.losses.common import (
     Flag,
     chosen_reduction,
@@ -23,6 +23,9 @@ from serrate.operators.losses.common import (
 )
 from serrate.operators.pointwise.arithmetic import choose
 from serrate.operators.pointwise.define import promote
+
+# Up to here, one thread averages the targets' losses sooner than several operators are called.
+_FEW_TARGETS = 8192
 
 
 def _by_class(array: np.ndarray) -> np.ndarray:
@@ -69,20 +72,59 @@ def _(losses: Any, shares: Any, input: Any, target: Any, weight: Any, ignore_ind
 
 @trusted_kernel
 def _pick(losses: Any, shares: Any, scores: Any, target: Any, weight: Any, ignored: int) -> None:
-    samples, classes, places = scores.shape
+    samples, _, places = scores.shape
     for i in parallel(samples, work=samples * places):
         for j in range(places):
             chosen = target[i, j]
             if chosen == ignored:
                 losses[i, j], shares[i, j] = 0, 0
-            elif 0 <= chosen < classes:
-                share = 1.0 if weight is None else weight[chosen]
-                losses[i, j], shares[i, j] = -share * scores[i, chosen, j], share
             else:
-                raise IndexError(
-                    f"the target at position {i * places + j} is class {chosen}; pass classes "
-                    f"from 0 to {classes - 1}, or {ignored} (`ignore_index`) to leave one out"
-                )
+                losses[i, j], shares[i, j] = _term(scores, weight, i, chosen, j, ignored)
+
+
+def _term(scores: Any, weight: Any, i: Any, chosen: Any, j: Any, ignored: Any) -> Any:
+    """The loss and the weight of a target that is not ignored."""
+    _, classes, places = scores.shape
+    if not 0 <= chosen < classes:
+        raise IndexError(
+            f"the target at position {i * places + j} is class {chosen}; pass classes "
+            f"from 0 to {classes - 1}, or {ignored} (`ignore_index`) to leave one out"
+        )
+    share = 1.0 if weight is None else weight[chosen]
+    return -share * scores[i, chosen, j], share
+
+
+@structured(api=Api.INTERNAL, outputs=("average", "total"))
+def pick_class_mean(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> tuple[Spec, Spec]:
+    """The sum of `pick_class`'s losses over the total of its weights; and that total."""
+    _check_targets(input._shape, target, weight)
+    spec = Spec((), dtypes.widened(input._dtype))
+    return spec, spec
+
+
+@pick_class_mean.preparation
+def _(average: Any, total: Any, input: Any, *_: Any) -> Launch:
+    shape = _by_class(input).shape
+    return lambda average, total, input, target, weight, ignored: _pick_mean(
+        average, total, input.reshape(shape), target.reshape(shape[::2]), weight, ignored
+    )
+
+
+@trusted_kernel
+def _pick_mean(
+    average: Flat, total: Flat, scores: Any, target: Any, weight: Any, ignored: int
+) -> None:
+    losses, shares = float64(0), float64(0)
+    for i in range(len(target)):
+        for j in range(target.shape[1]):
+            chosen = target[i, j]
+            if chosen != ignored:
+                term, share = _term(scores, weight, i, chosen, j, ignored)
+                losses += float64(term)
+                shares += float64(share)
+    average[0], total[0] = losses / shares, shares
 
 
 @structured(api=Api.INTERNAL)
@@ -119,6 +161,11 @@ pick_class.derivative(
         grad, target, weight, ignore_index, input_shape
     )
 )
+pick_class_mean.derivative(
+    input=lambda grad, total, target, weight, ignore_index, input_shape: pick_class_backward(
+        (grad / total).expand(target._shape), target, weight, ignore_index, input_shape
+    )
+)
 pick_class_backward.derivative(
     gradient=lambda grad, target, weight, ignore_index: (
         pick_class(grad, target, weight, ignore_index).losses
@@ -128,11 +175,13 @@ pick_class_backward.derivative(
 
 def _class_dim(name: str, input: Tensor, target: Tensor, weight: Tensor | None) -> int:
     """Check the input and the classes' weights, and give the dimension of the classes."""
-    result_dtype(name, input)
-    result_dtype(name, input, target, input if weight is None else weight)
-    if not input.ndim:
+    is_usual = isinstance(input, Tensor) and isinstance(target, Tensor) and weight is None
+    if not (is_usual and input._dtype.is_floating_point and not target._dtype.is_complex):
+        result_dtype(name, input)
+        result_dtype(name, input, target, input if weight is None else weight)
+    if not input._shape:
         raise ValueError(f"{name}: the input is a scalar; pass a score for each class")
-    dim = int(input.ndim > 1)
+    dim = int(len(input._shape) > 1)
     if weight is not None and weight._shape != (input._shape[dim],):
         raise RuntimeError(
             f"{name}: `weight` has shape {list(weight._shape)}; "
@@ -141,11 +190,11 @@ def _class_dim(name: str, input: Tensor, target: Tensor, weight: Tensor | None) 
     return dim
 
 
-def _picked(name: str, input: Tensor, target: Tensor, weight: Any, ignore_index: int) -> Any:
-    """The loss and the weight of each target."""
+def _picked(name: str, pick: Any, input: Tensor, target: Tensor, weight: Any, ignored: int) -> Any:
+    """The results of `pick_class` or `pick_class_mean`, and the target as they took it."""
     if target._dtype not in (dtypes.int64, dtypes.int32, dtypes.uint8):
         raise RuntimeError(f"{name}: the target is {target._dtype}; pass classes as int64")
-    if input.ndim == 1 and target._shape == (1,):
+    if target._shape == (1,) and input.ndim == 1:
         target = target.squeeze(0)
     shape = _without_classes(input._shape)
     if target._shape != shape:
@@ -154,12 +203,20 @@ def _picked(name: str, input: Tensor, target: Tensor, weight: Any, ignore_index:
             f"{list(input._shape)}, pass classes of shape {list(shape)}"
         )
     try:
-        losses, shares = pick_class(
-            input, target, weight, as_integer(name, "`ignore_index`", ignore_index)
-        )
+        losses, shares = pick(input, target, weight, as_integer(name, "`ignore_index`", ignored))
     except IndexError as error:
         raise IndexError(f"{name}: {error}") from None
-    return losses, shares.detach(), target
+    return losses, shares, target
+
+
+def _class_loss(
+    name: str, scores: Tensor, target: Tensor, weight: Any, ignored: int, reduction: str, dtype: Any
+) -> Tensor:
+    if reduction == "mean" and target.numel() <= _FEW_TARGETS:
+        average = _picked(name, pick_class_mean, scores, target, weight, ignored)[0]
+        return reduced(average, "none", dtype)
+    losses, shares, _ = _picked(name, pick_class, scores, target, weight, ignored)
+    return reduced(losses, reduction, dtype, shares.detach())
 
 
 @loss
@@ -178,8 +235,7 @@ def nll_loss(
     """
     reduction = chosen_reduction("nll_loss", reduction, size_average, reduce)
     _class_dim("nll_loss", input, target, weight)
-    losses, shares, _ = _picked("nll_loss", input, target, weight, ignore_index)
-    return reduced(losses, reduction, input._dtype, shares)
+    return _class_loss("nll_loss", input, target, weight, ignore_index, reduction, input._dtype)
 
 
 @loss
@@ -220,8 +276,9 @@ def cross_entropy(
             target = wide(target, dtype) * (1 - label_smoothing) + even
         return reduced(-weighted(logs * target).sum(dim), reduction, dtype)
 
-    losses, shares, target = _picked(name, logs, target, weight, ignore_index)
-    if label_smoothing:
-        everywhere = choose(target == ignore_index, 0, weighted(logs).sum(dim))
-        losses = losses * (1 - label_smoothing) - everywhere * even
-    return reduced(losses, reduction, dtype, shares)
+    if not label_smoothing:
+        return _class_loss(name, logs, target, weight, ignore_index, reduction, dtype)
+    losses, shares, target = _picked(name, pick_class, logs, target, weight, ignore_index)
+    everywhere = choose(target == ignore_index, 0, weighted(logs).sum(dim))
+    losses = losses * (1 - label_smoothing) - everywhere * even
+    return reduced(losses, reduction, dtype, shares.detach())
