@@ -10,7 +10,7 @@ import pytest
 import serrate as torch
 from serrate import compiler, nn
 from serrate.compiler import recording
-from serrate.compiler.trace import Memory
+from serrate.compiler.trace import Memory, Step
 from serrate.core.mode import local
 
 always = partial(torch.compile, mode="max-autotune")
@@ -61,6 +61,19 @@ def test_another_threads_read_is_no_break():
     assert function().item() == 3
 
 
+def test_another_thread_may_combine_what_is_waiting_with_a_tensor_of_the_same_form():
+    waiting, other = torch.ones(2), torch.ones(2)
+    waiting + other
+
+    @always
+    def function():
+        waiting.mul_(2)
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(torch.add, waiting, other).result()
+
+    assert function().tolist() == [3, 3]
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 def test_a_forked_worker_runs_eagerly():
     @partial(always, fullgraph=True)
@@ -102,6 +115,20 @@ def test_an_interrupt_while_results_are_handed_out_loses_none():
     with pytest.raises(KeyboardInterrupt):
         function(torch.ones(1))
     assert kept[0].item() == 1235
+
+
+def test_an_interrupt_while_a_step_is_recorded_spoils_no_later_call(monkeypatch):
+    def interrupt(op, *args):
+        if op.name == "add":
+            raise KeyboardInterrupt
+        return Step(op, *args)
+
+    x = torch.ones(1)
+    function = always(lambda: x * 4321 + 1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(recording, "Step", interrupt)
+        function()
+    assert x._storage.pending is None and function().item() == 4322
 
 
 class TestMemory:
@@ -162,6 +189,25 @@ class TestWrappers:
         net(torch.ones(1))
         explanation = compiler.explain(net)(torch.ones(2))
         assert (explanation.kernels, explanation.reasons) == (["relu"], [])
+
+    def test_static_and_class_methods(self):
+        class Shift:
+            amount = 2
+            by_one = torch.compile(staticmethod(lambda x: x + 1))
+            by_amount = torch.compile(classmethod(lambda cls, x: x + cls.amount))
+
+        assert Shift().by_amount(Shift().by_one(torch.ones(1))).item() == 4
+
+    def test_a_disabled_module_is_still_a_module(self):
+        inner = nn.Linear(1, 1)
+        net = always(nn.Sequential(compiler.disable(inner), nn.ReLU()))
+        assert len(net) == 2 and len(list(net.parameters())) == 2
+        assert compiler.explain(net)(torch.ones(1)).kernels == ["relu"]
+
+    def test_a_result_that_is_returned_again_is_watched_once(self):
+        cached = torch.ones(1, requires_grad=True) * 2
+        function = always(lambda: cached)
+        assert function() is function() and len(cached.grad_fn._hooks.before) == 1
 
     def test_training_and_deletion_are_the_originals(self):
         net = nn.Linear(1, 1)

@@ -6,6 +6,7 @@ References run one way, from results to arguments, so a graph is freed without t
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from serrate.autograd import watching
@@ -146,16 +147,18 @@ def _own(box: list[Any], model: Tensor) -> Tensor:
     dense = model.is_contiguous() or not geometry.is_dense(shape, model._strides)
     strides = geometry.contiguous_strides(shape) if dense else model._strides
     if box[0]._strides == strides and box[0].nbytes == storage.nbytes and not storage.exposed:
-        heir = Storage(storage.root, storage.nbytes, storage.device, False)
-        pending, watch = storage.pending, weakref.ref(storage)
-        array, form = box[0]._array, box[0]._form
-        box[0] = storage = None
-        if (shared := watch()) is None:
-            if pending is not None:
-                pending.hand_over(watch, heir)
-            owned = on_storage(heir, 0, shape, strides, dtype)
-            owned._array, owned._form = array, form  # With these, an optimizer takes its quick way.
-            return owned
+        with storage.pending.held() if storage.pending else nullcontext():
+            heir = Storage(storage.root, storage.nbytes, storage.device, False)
+            pending, watch = storage.pending, weakref.ref(storage)
+            array, form = box[0]._array, box[0]._form
+            box[0] = storage = None
+            if (shared := watch()) is None:
+                if pending is not None:
+                    pending.hand_over(watch, heir)
+                owned = on_storage(heir, 0, shape, strides, dtype)
+                # With these, an optimizer takes its quick way.
+                owned._array, owned._form = array, form
+                return owned
         box[0] = on_storage(shared, 0, shape, strides, dtype)
     return uninitialised(Spec(shape, dtype, strides), box[0].device).copy_(box[0])
 

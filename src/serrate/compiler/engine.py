@@ -74,7 +74,11 @@ class Engine:
             run.start()
             result = function(*args, **kwargs)
         finally:
-            run.finish()
+            try:
+                run.finish()
+            except KeyboardInterrupt:  # It may have come before the recorder was taken away.
+                run.finish()
+                raise
         if run.gain > 0:
             self._has_paid = True
         elif not self._has_paid:
@@ -85,21 +89,21 @@ class Engine:
 
     def _watch_backward(self, result: Any) -> None:
         """A backward pass that comes to these results is recorded from there on."""
-
-        def begin(grads: Any) -> None:
-            if local.mode.recorder is None and state.stance != "force_eager":
-                run = _Run(self, None, None)
-                after_this_pass(run.finish)
-                run.start()
-
         for node in {each.grad_fn for each in _tensors(result)}:
-            if node is not None:
-                node.register_prehook(begin)
+            if node is not None and self._begin not in node._hook_tables().before.values():
+                node.register_prehook(self._begin)
+
+    def _begin(self, grads: Any) -> None:
+        if local.mode.recorder is None and state.stance != "force_eager":
+            run = _Run(self, None, None)
+            after_this_pass(run.finish)
+            run.start()
 
     def plan_for(self, trace: Trace) -> tuple[Plan | None, str | None]:
         """The plan, unless the stance allows no new one, and what is new about the trace."""
         sizes = tuple([view.shape for view in trace.views]) if self.options.static else ()
-        key = tuple(trace.key), trace.alive, sizes, get_default_dtype()
+        # An interrupt may have left a step in the key but out of the trace.
+        key = tuple(trace.key), len(trace.steps), trace.alive, sizes, get_default_dtype()
         with self._lock:
             summary, plans = self._plans.get(key) or (None, [])
             for plan in plans:
@@ -125,14 +129,17 @@ class _Run:
         self._engine, self._events, self._compiled = engine, events, compile_count()
         self._may_break = caller is None or not engine.options.fullgraph
         self.gain = 0
-        self._caller = caller
+        self._recorder: Any = Recorder(self._run, caller)
 
     def start(self) -> None:
-        local.mode.intercept(recorder=Recorder(self._run, self._caller))
+        local.mode.intercept(recorder=self._recorder)
 
     def finish(self) -> None:
+        local.mode.intercept(recorder=None)
         try:
-            _stop_recording()
+            if self._recorder is not None:
+                self._recorder.flush()
+            self._recorder = None  # It refers to this.
         finally:
             state.count("kernels_compiled", compile_count() - self._compiled)
 
@@ -161,13 +168,6 @@ class _Run:
             )
 
 
-def _stop_recording() -> None:
-    recorder = local.mode.recorder
-    local.mode.intercept(recorder=None)
-    if recorder is not None:
-        recorder.flush()
-
-
 def _before_fork() -> None:
     if (recorder := local.mode.recorder) is not None:
         recorder.flush()
@@ -175,7 +175,9 @@ def _before_fork() -> None:
 
 # A worker that is forked inside a compiled function is no part of its trace.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_stop_recording)
+    os.register_at_fork(
+        before=_before_fork, after_in_child=lambda: local.mode.intercept(recorder=None)
+    )
 
 
 def _tensors(tree: Any) -> Iterator[Tensor]:

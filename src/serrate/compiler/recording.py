@@ -2,7 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,14 @@ class Waiting(list["Recorder"]):
         for recorder in list(self):
             # Another thread's need is no fault of the function that is being recorded.
             recorder.flush(stopped=recorder.thread == threading.get_ident())
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Meanwhile no other thread runs the work."""
+        with ExitStack() as stack:
+            for recorder in list(self):
+                stack.enter_context(recorder._lock)
+            yield
 
     def hand_over(self, old: weakref.ref[Storage], new: Storage) -> None:
         """The storage has died, and another takes its place."""
@@ -76,9 +85,9 @@ class Recorder:
         self._start()
 
     def _start(self) -> None:
-        self.trace = Trace()
         # Weak, so that a result which nothing else refers to is known to be a temporary.
         self._slots: dict[weakref.ref[Storage], int] = {}
+        self.trace = Trace()
         self._views: dict[tuple[Any, ...], View] = {}
         self._written: set[int] = set()
         self._unchecked = 0  # Bytes of inputs that have come since `_holds_too_much` looked.
@@ -161,13 +170,14 @@ class Recorder:
         storage, trace = tensor._storage, self.trace
         slot = self._slots.get(reference := weakref.ref(storage))
         if slot is None:
-            slot = self._slots[reference] = len(trace.memory.roots)
+            # In this order an interrupt leaves nothing that `flush` cannot undo.
+            trace.memory.sizes.append(storage.nbytes)
+            trace.memory.roots.append(storage.root)
+            slot = self._slots[reference] = len(trace.memory.roots) - 1
             with _waiting_lock:
                 if storage.pending is None:
                     storage.pending = Waiting()
                 storage.pending.append(self)
-            trace.memory.roots.append(storage.root)
-            trace.memory.sizes.append(storage.nbytes)
             if storage.root is not None:
                 self._unchecked += storage.nbytes
         form = slot, tensor._offset, tensor._shape, tensor._strides, tensor._dtype
@@ -186,14 +196,15 @@ class Recorder:
         """Run what has been recorded. It has `stopped` if the program needs a value."""
         with self._lock:
             trace, slots, unfinished = self.trace, self._slots, self._written
-            if not trace.steps:
+            if not slots:
                 return
             living = {slot: each for ref, slot in slots.items() if (each := ref()) is not None}
             trace.alive, trace.storages = frozenset(living), living
             failure = None
             try:
                 self._start()
-                self._run(trace, unfinished, user_line() if stopped else None)
+                if trace.steps:
+                    self._run(trace, unfinished, user_line() if stopped else None)
             except BaseException as error:
                 failure = Failed(error)
                 raise
@@ -209,14 +220,15 @@ class Recorder:
     ) -> None:
         with _waiting_lock:
             for slot, storage in living.items():
-                if self not in (storage.pending or ()):
+                if storage.root is None and failure is not None and slot in unfinished:
+                    storage.pending = failure
                     continue
-                is_new = storage.root is None
-                if is_new:
+                if storage.root is None:
                     storage.root = trace.memory.roots[slot]
-                storage.pending.remove(self)
-                if not storage.pending:
-                    storage.pending = failure if is_new and slot in unfinished else None
+                if others := [each for each in storage.pending or () if each is not self]:
+                    storage.pending[:] = others
+                else:
+                    storage.pending = None
 
 
 def _holds_tensors(arg: Any) -> bool:

@@ -57,33 +57,47 @@ def _options(fullgraph: bool, dynamic: Any, backend: Any, mode: Any, switches: A
 
 
 def _compiled(model: Any, settings: Options, disable: bool, again: Any) -> Any:
+    if isinstance(model, staticmethod | classmethod):
+        return type(model)(_compiled(model.__func__, settings, disable, again))
     if not callable(model):
         raise TypeError(f"compile: got a {type(model).__name__}; pass a function or a module")
     if disable:
         return model
     engine = Engine(getattr(model, "__name__", type(model).__name__), settings)
+    return _wrapped(model, engine, again)
+
+
+def _wrapped(model: Any, engine: "Engine | _Eager", again: Any) -> Any:
     if isinstance(model, Module):
         return OptimizedModule(model, engine, again)
 
     @wraps(model)
-    def compiled(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         return engine.call(model, args, kwargs)
 
-    vars(compiled)["_engine"] = engine
-    return compiled
+    vars(wrapper)["_engine"] = engine
+    return wrapper
 
 
 class OptimizedModule(Module):
     """A compiled module. It shares the original's state, and passes attributes on to it."""
 
-    def __init__(self, module: Module, engine: Engine, again: Callable[[Module], Any]) -> None:
+    def __init__(
+        self, module: Module, engine: "Engine | _Eager", again: Callable[[Module], Any]
+    ) -> None:
         super().__init__()
         vars(self).update(_engine=engine, _again=again)
         self._orig_mod = module
         del vars(self)["training"]  # It is the original's.
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._engine.call(self._orig_mod, args, kwargs)
+
+    def __len__(self) -> int:
+        return len(self._orig_mod)
+
+    def __bool__(self) -> bool:
+        return bool(self._orig_mod)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._again, (self._orig_mod,)
@@ -105,16 +119,18 @@ class OptimizedModule(Module):
 
 
 def disable(fn: Callable[..., Any] | None = None, recursive: bool = True) -> Any:
-    """Keep a function out of any trace: its operators, and those of what it calls, run at once."""
+    """Keep a function or a module out of any trace: all the operators that it calls run at once."""
     if not recursive:
         raise NotImplementedError(
             "disable: what the function calls is left out too; drop `recursive`"
         )
-    if fn is None:
-        return disable
+    return disable if fn is None else _wrapped(fn, _Eager(), disable)
 
-    @wraps(fn)
-    def eagerly(*args: Any, **kwargs: Any) -> Any:
+
+class _Eager:
+    """Stands in for an engine, and records nothing."""
+
+    def call(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         recorder = local.mode.recorder
         if recorder is None:
             return fn(*args, **kwargs)
@@ -124,8 +140,6 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True) -> Any
             return fn(*args, **kwargs)
         finally:
             local.mode.intercept(recorder=recorder)
-
-    return eagerly
 
 
 def is_compiling() -> bool:

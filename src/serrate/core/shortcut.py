@@ -224,8 +224,8 @@ def _is_understood(op: Operator, args: tuple[Any, ...]) -> bool:
 def _learn(
     op: Operator, table: dict[Any, Any], key: Any, args: tuple[Any, ...], results: Sequence[Any]
 ) -> None:
-    forms = [arg._form for arg in args if isinstance(arg, Tensor)]
-    has_forms = all(form is not None and any(form is each for each in key) for form in forms)
+    # A tensor that work was waiting for has no form in the key, though it may have one by now.
+    has_forms = [*map(type, key)].count(object) == sum(isinstance(arg, Tensor) for arg in args)
     if op.fill is None or not has_forms or not _is_understood(op, args):
         return
     seen = []
