@@ -1,5 +1,6 @@
 """Devices, and the back ends that stand behind them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ class Backend:
         return memory.allocate(shape, dtype)
 
     def view(
-        self, root: Any, shape: tuple[int, ...], dtype: np.dtype, start: int, steps: list[int]
+        self, root: Any, shape: tuple[int, ...], dtype: np.dtype, start: int, steps: Sequence[int]
     ) -> Any:
         """An array on the memory of `root`. The start and the steps count bytes."""
         return memory.array_on(root, shape, dtype, start, steps)

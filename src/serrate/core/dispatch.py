@@ -137,7 +137,9 @@ def make_views(
     parent = args[0]
     found: Any
     if type(described) is list:
-        views = found = tuple([view_of(parent, *each, mode) for each in described])
+        views = found = tuple(
+            [view_of(parent, sizes, steps, at, mode) for sizes, steps, at in described]
+        )
     else:
         shape, strides, offset = described
         found = view_of(parent, shape, strides, offset, mode)

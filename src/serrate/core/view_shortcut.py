@@ -40,7 +40,7 @@ def remembering_views(function: Callable[..., Any]) -> Callable[..., Any]:
             shape, strides, offset = seen
             return view_of(parent, shape, strides, offset, mode)
         if seen:
-            return tuple([view_of(parent, *each, mode) for each in seen])
+            return tuple([view_of(parent, sizes, steps, at, mode) for sizes, steps, at in seen])
         found = function(*args)
         if seen is None:
             if len(table) > _MOST_CALLS:

@@ -41,7 +41,10 @@ class Settings(NamedTuple):
     max_length: int = 0  # What pointwise attention divides by. Softmax attention has zero.
     bucket_width: float = 1.0
 
-    _is_constant = True  # So that repeated calls take the dispatcher's shortcut.
+    @property
+    def _is_constant(self) -> bool:
+        """So that repeated calls take the dispatcher's shortcut."""
+        return True
 
 
 def kept_scale(dropout: float) -> float:
