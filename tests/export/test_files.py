@@ -96,6 +96,8 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
         (lambda content: b"", "damaged or is no plan"),
         (lambda content: content[:200], "damaged or is no plan"),
         (lambda content: content[:-1], "damaged or is no plan"),
+        (lambda content: content + b"\r\n", "damaged or is no plan"),
+        (lambda content: b"\xef\xbb\xbf" + content, "damaged or is no plan"),
         (lambda content: pickle.dumps([1]), "damaged or is no plan"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "weights do not match"),
         (lambda content: content.replace(b"relu", b"tanh"), "graph does not match"),

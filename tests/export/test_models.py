@@ -28,6 +28,11 @@ def test_mlp(exported):
     assert_agrees(plan, model, serrate.randn(9, 2 * DENSE)[1:, DENSE:])
 
 
+def test_bfloat16_weights(exported):
+    model, input = models.mlp().bfloat16(), serrate.randn(3, DENSE).bfloat16()
+    assert_agrees(exported(model, input[:1]), model, input)
+
+
 def test_int8_layers(exported):
     model = quantize_dynamic(models.mlp())
     assert_agrees(exported(model, serrate.randn(1, DENSE)), model, serrate.randn(7, DENSE))
@@ -123,6 +128,19 @@ def test_pooling_jagged_rows_that_are_put_together_inside(exported):
 
     plan = exported(pool, serrate.tensor([1, 2, 3]), serrate.tensor([0, 3]))
     assert_agrees(plan, pool, serrate.randint(ROWS, (9,)), serrate.tensor([0, 4, 5, 9]))
+
+
+def test_lstm_and_attention_weights(exported):
+    lstm = nn.LSTM(WIDTH, WIDTH, batch_first=True)
+    attention = nn.MultiheadAttention(WIDTH, 2, batch_first=True)
+
+    def attend(tokens):
+        states = lstm(tokens)[0]
+        return attention(states, states, states)
+
+    plan = exported(attend, serrate.randn(1, 3, WIDTH))
+    for sizes in ((2, 5), (3, 1)):
+        assert_agrees(plan, attend, serrate.randn(*sizes, WIDTH))
 
 
 def test_cnn(exported):

@@ -10,6 +10,7 @@ import pytest
 import serrate
 from serrate import nn
 from serrate.export import ExportError
+from serrate.operators.views import sliced
 from tests.export import models
 from tests.export.models import assert_agrees
 
@@ -89,7 +90,25 @@ def test_nested_arguments_and_numbers():
     plan = serrate.export(function, (batch(3),), {"scale": 0.5, "count": 2, "negate": True})
     for scale, count in ((0.1, 4), (2.5, 4), (2.5, 1)):
         assert_agrees(plan, function, batch(5), negate=True, count=count, scale=scale)
-    assert plan(batch(2), scale=1, count=1, negate=True)["pair"].high.shape == (2,)
+    assert type(plan(batch(2), scale=1, count=1, negate=True)["pair"]) is Pair
+
+
+def test_a_branch_on_strides_is_checked(tmp_path):
+    serrate.export(lambda x: x * x.is_contiguous(), (serrate.ones(2, 2),)).save(tmp_path / "plan")
+    plan = serrate.export.load(tmp_path / "plan")
+    assert plan(serrate.ones(3, 2)).sum() == 6
+    with pytest.raises(ExportError, match="the result of is_contiguous == True"):
+        plan(serrate.ones(3, 2).T)
+
+
+def test_an_internal_operator_runs_but_is_not_saved(tmp_path):
+    def function(x):
+        return sliced(x, 0, 1, 2, 1)
+
+    plan = serrate.export(function, (serrate.ones(3),))
+    assert_agrees(plan, function, serrate.randn(5))
+    with pytest.raises(ExportError, match="cannot name that internal operator"):
+        plan.save(tmp_path / "plan")
 
 
 def test_a_branch_on_a_size_is_checked():

@@ -199,7 +199,7 @@ class Planned(NDArrayOperatorsMixin):
             value = value.item()
         if isinstance(value, np.ndarray):
             extra = max(value.ndim - target.ndim, 0)
-            value = value[(*[0] * extra, ...)]
+            value = value.reshape(value.shape[extra:])
             np.broadcast_to(_model(value), target.shape)  # The kernel takes this on trust.
         copy_into(target, value)
 

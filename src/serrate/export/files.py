@@ -55,6 +55,8 @@ class _Foreign(ExportError):
 
 def _is_allowed(node: Node) -> bool:
     op = operator_of(node)
+    if node.name == "recurrent_forward":  # Only on dense input, where it finds the tokens itself.
+        return node.args[1:2] == [[None, None]]
     return (
         op is None
         or bool(op.api)
@@ -164,9 +166,9 @@ def reporting_damage(path: str) -> Iterator[None]:
 
 
 def read(path: str, check_weights: bool) -> tuple[Graph, dict[int, str]]:
-    with open(path, "rb") as file:
-        with safetensors.safe_open(path, "numpy"):  # It checks the header against the file.
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    # Opening it as safetensors checks the header against the file.
+    with open(path, "rb") as file, safetensors.safe_open(path, "numpy"):
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     start = 8 + struct.unpack_from("<Q", content)[0]
     entries = json.loads(content[8:start])
     metadata = entries.pop("__metadata__", None) or {}

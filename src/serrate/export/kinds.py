@@ -1,6 +1,6 @@
 """The objects, besides tensors and Python's own, that a graph can hold: each as named parts.
 
-A file can give any parts at all, so whatever kernels take on trust is checked as it is put together.
+A file can give any parts at all, so whatever kernels take on trust is checked on the way in.
 """
 
 from collections import namedtuple
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
+from weakref import WeakValueDictionary
 
 import serrate
 from serrate.core import devices, dtypes, formats
@@ -24,6 +25,7 @@ Parts = dict[str, Any]
 # These have `_parts()` and `_from_parts()`. Their package lies above this one.
 _OF_REC = ("JaggedTensor", "KeyedJaggedTensor", "KeyedTensor")
 _POOLINGS = ("sum", "mean", "none")
+_named_types: WeakValueDictionary[Any, type] = WeakValueDictionary()
 
 
 def split(given: Any) -> tuple[str, Parts] | None:
@@ -36,6 +38,7 @@ def split(given: Any) -> tuple[str, Parts] | None:
     if isinstance(given, dtypes.dtype):
         return "dtype", {"name": given.name}
     if isinstance(given, tuple) and hasattr(given, "_fields"):
+        _named_types[type(given).__name__, given._fields] = type(given)
         return "named tuple", {"name": type(given).__name__, "fields": given._asdict()}  # type: ignore[attr-defined]
     return None
 
@@ -59,8 +62,15 @@ def _ragged(offsets: Tensor, total: int) -> Ragged:
     return Ragged(offsets, total)
 
 
+def _named_tuple(name: str, fields: Parts) -> Any:
+    """Of the class that this process has met, or else of a plain one like it."""
+    key = name, tuple(fields)
+    kind = _named_types.get(key) or _plain_named_type(*key)
+    return tuple.__new__(kind, fields.values())
+
+
 @lru_cache(maxsize=256)
-def _named_tuple_type(name: str, fields: tuple[str, ...]) -> Any:
+def _plain_named_type(name: str, fields: tuple[str, ...]) -> Any:
     return namedtuple(name, fields)
 
 
@@ -157,5 +167,5 @@ JOINS: dict[str, Callable[..., Any]] = {
     **{kind: join for kind, _, join in _KINDS.values()},
     **{f"rec.{name}": partial(_of_rec, name) for name in _OF_REC},
     "dtype": dtypes.named,
-    "named tuple": lambda name, fields: _named_tuple_type(name, tuple(fields))(**fields),
+    "named tuple": _named_tuple,
 }

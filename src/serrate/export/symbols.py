@@ -89,7 +89,7 @@ class Symbol:
         return self
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other  # type: ignore[operator]
+        return self // other, self % other
 
 
 def _arithmetic(name: str, reflected: bool) -> Callable[..., Any]:

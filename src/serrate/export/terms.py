@@ -26,7 +26,7 @@ def encode(given: Any, number_of: Callable[[Any], int | None]) -> Term:
     """`number_of` is asked about each dense tensor and number. None leaves a number as it is."""
     if isinstance(given, np.generic):
         given = given.item()
-    if given is None or isinstance(given, bool | str):
+    if given is None or type(given) is bool or isinstance(given, str):
         return given
     is_dense = isinstance(given, Tensor) and given._layout is strided
     if is_dense or isinstance(given, Symbol | int | float):

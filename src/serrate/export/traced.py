@@ -46,7 +46,8 @@ class Traced(Tensor):
         self._stand_for(number)
 
     def _stand_for(self, number: int) -> None:
-        self._number, self._known = number, {}
+        self._number = number
+        self._known: dict[str, tuple[Any, ...]] = {}
 
     def _asked(self, method: str, word: str) -> tuple[Any, ...]:
         if method not in self._known:
@@ -78,7 +79,7 @@ class Traced(Tensor):
     def dim(self) -> int:
         return self._tracer.rank_of(self)
 
-    ndim = property(dim)  # type: ignore[assignment]
+    ndim = property(dim)
 
     def __repr__(self) -> str:
         return f"<traced tensor of {self._dtype}>"

@@ -87,6 +87,7 @@ class Tracer:
         names, inputs = names_in(arguments), []
         self._input_count = len(leaves)
         shown: terms.Values = {}
+        real: Any
         for number, leaf in enumerate(leaves):
             if isinstance(leaf, Tensor):
                 if leaf.device is not CPU:

@@ -68,7 +68,7 @@ def _terms(
     operands: Operands, guides: Guides, settings: Settings, queries: Rows, keys: Rows
 ) -> list[Tensor]:
     """What is added to the scores, or if it is bool, says which of them count."""
-    terms, lengths = [], (len(queries.positions), len(keys.positions))
+    terms, lengths = [], (queries.positions.shape[0], keys.positions.shape[0])
     if (mask := operands.mask) is not None:
         if any(1 != size < length for size, length in zip(mask.shape[2:], lengths, strict=True)):
             raise RuntimeError(

@@ -21,7 +21,7 @@ def one_step(name: str, kind: str, input: Tensor, hx: Any, weights: Sequence[Any
     """The next `hx`, from `[batch, features]`."""
     check_features(name, input, weights[0])
     states = listed_states(name, kind, hx)
-    states = checked_states(name, kind, states, (len(input),), input, weights[1])
+    states = checked_states(name, kind, states, input.shape[:1], input, weights[1])
     if len(weights[0]) != len(weights[1]):
         raise RuntimeError(
             f"{name}: the weights have {len(weights[0])} and {len(weights[1])} rows; "

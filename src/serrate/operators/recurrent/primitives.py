@@ -30,8 +30,9 @@ _FEWEST_ROWS, _FEWEST_ROWS_IF_CACHED, _CACHED_BYTES = 16, 4, 1 << 18
 
 def recur(kind: str, operands: Operands, walk: Listed, batch_first: bool, reverse: bool) -> Results:
     """`walk` holds the steps and rows of `walks`, or two Nones for sequences of one length."""
-    cell, tokens, batch = CELLS[kind], len(operands.inputs), len(operands.hidden)
-    if walk[0] is None and tokens == batch:  # One step would not repay packing the weight.
+    cell, tokens, batch = CELLS[kind], operands.inputs.shape[0], operands.hidden.shape[0]
+    # One step would not repay packing the weight. An exported plan must serve every length.
+    if walk[0] is None and not operands.inputs._is_traced and tokens == batch:
         hidden, memory = composed.step(cell, operands)
         return hidden, hidden, memory
     if operands.inputs.is_complex():
