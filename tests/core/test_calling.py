@@ -66,3 +66,9 @@ def test_sizes_one_by_one_or_by_keyword():
 def test_a_number_among_tensors_is_named(call):
     with pytest.raises(TypeError, match=r"got (a )?int"):
         call([matrix(), 2])
+
+
+def test_a_warning_names_the_users_line():
+    with pytest.warns(UserWarning, match="degrees of freedom") as caught:
+        torch.nested.nested_tensor([[[1.0]]]).std(-1)
+    assert caught[0].filename == __file__

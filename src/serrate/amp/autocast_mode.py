@@ -1,13 +1,13 @@
 """Switching autocast on and off, for the current thread."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from contextlib import ContextDecorator
 from typing import Any
 
 from serrate.amp.casting import convert_arguments, converted, settings
 from serrate.core import dtypes
+from serrate.core.errors import warn
 from serrate.core.mode import local
 
 
@@ -41,15 +41,13 @@ class autocast(ContextDecorator):
         if not isinstance(self.fast_dtype, dtypes.dtype):
             raise TypeError(f"autocast: `dtype` is {dtype!r}; pass serrate.bfloat16 or float16")
         if enabled and self.device != "cpu":
-            warnings.warn(
+            warn(
                 f"autocast: there is no {self.device} device, so it is off; pass 'cpu'",
-                stacklevel=2,
             )
             enabled = False
         if enabled and self.fast_dtype not in (dtypes.bfloat16, dtypes.float16):
-            warnings.warn(
+            warn(
                 f"autocast: the dtype is {dtype}, so it is off; pass bfloat16 or float16",
-                stacklevel=2,
             )
             enabled = False
         self._enabled = enabled

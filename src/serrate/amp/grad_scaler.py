@@ -1,7 +1,6 @@
 """A loss scale that finds its own level."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from serrate.autograd.grad_mode import no_grad
 from serrate.core import dtypes
+from serrate.core.errors import warn
 from serrate.core.tensor import Tensor
 
 
@@ -35,7 +35,7 @@ class GradScaler:
         enabled: bool = True,
     ) -> None:
         if enabled and str(device).startswith("cuda"):
-            warnings.warn("GradScaler: there is no GPU, so it is off; pass 'cpu'", stacklevel=2)
+            warn("GradScaler: there is no GPU, so it is off; pass 'cpu'")
             enabled = False
         if enabled and not 0 < backoff_factor < 1 < growth_factor:
             raise AssertionError(

@@ -2,13 +2,13 @@
 
 import os
 import traceback
-import warnings
 from collections.abc import Callable
 from contextlib import ContextDecorator
 from typing import Any
 
 from serrate.autograd import watching
 from serrate.autograd.graph import Grads, Node
+from serrate.core.errors import warn
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -93,7 +93,7 @@ class detect_anomaly(ContextDecorator):
     """
 
     def __init__(self, check_nan: bool = True) -> None:
-        warnings.warn("detect_anomaly: it slows every operator; use it to debug", stacklevel=2)
+        warn("detect_anomaly: it slows every operator; use it to debug")
         self.check_nan = check_nan
         self._switches: list[set_detect_anomaly] = []
 

@@ -1,6 +1,5 @@
 """Checks derivatives against finite differences."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from serrate.autograd.engine import grad
 from serrate.core import dtypes
+from serrate.core.errors import warn
 from serrate.core.exchange import from_numpy
 from serrate.core.tensor import Tensor, data_of
 
@@ -37,7 +37,7 @@ def gradcheck(
     if not checked:
         raise ValueError("gradcheck: no input requires gradients; call requires_grad_() on one")
     if any(each.dtype.to_real() is not dtypes.float64 for each in checked.values()):
-        warnings.warn("gradcheck: finite differences are too coarse below float64", stacklevel=2)
+        warn("gradcheck: finite differences are too coarse below float64")
     analytic = _analytic_jacobians(_float_outputs(func, inputs), list(checked.values()))
     for (position, tensor), found in zip(checked.items(), analytic, strict=True):
         expected = _numeric_jacobian(lambda: _float_outputs(func, inputs), tensor, eps, len(found))

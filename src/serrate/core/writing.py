@@ -1,12 +1,11 @@
 """The rules for writing into an existing tensor, through `out=` or in place."""
 
-import warnings
-
 import numpy as np
 
 from serrate.core import geometry
 from serrate.core.devices import META, device
 from serrate.core.dtypes import can_cast
+from serrate.core.errors import warn
 from serrate.core.geometry import Shape
 from serrate.core.mode import local
 from serrate.core.tensor import Spec, Tensor, data_of, uninitialised
@@ -66,10 +65,9 @@ def fit_output(name: str, out: Tensor, shape: Shape, inputs: list[Tensor]) -> No
     if any(out is each for each in inputs):
         check_same_shape(name, out, shape)
     if out.numel():
-        warnings.warn(
+        warn(
             f"{name}: `out` had shape {list(out._shape)} and was resized to {list(shape)}; "
             "pass one of the right shape, or an empty one",
-            stacklevel=4,
         )
     resize(name, out, shape)
 

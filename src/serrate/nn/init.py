@@ -1,7 +1,6 @@
 """Ways to fill a tensor with its first values. Each works in place, unrecorded, and returns it."""
 
 import math
-import warnings
 from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from serrate._functions import empty, eye, where
 from serrate.autograd.grad_mode import no_grad
 from serrate.core import dtypes
+from serrate.core.errors import warn
 from serrate.core.generator import Generator
 from serrate.core.tensor import Tensor
 from serrate.operators.linalg.qr import linalg_qr
@@ -265,5 +265,5 @@ def __getattr__(name: str) -> Any:
     """Old programs leave off the underscore."""
     if f"{name}_" not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    warnings.warn(f"nn.init.{name} is an old name; use {name}_", FutureWarning, stacklevel=2)
+    warn(f"nn.init.{name} is an old name; use {name}_", FutureWarning)
     return globals()[f"{name}_"]

@@ -1,6 +1,5 @@
 """Applies a scalar formula to arrays of any layout. The kernels behind all pointwise operators."""
 
-import warnings
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from math import prod
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from serrate.core.dtypes import COMPLEX_NUMBERS
+from serrate.core.errors import warn
 from serrate.core.geometry import Shape, stride_order
 from serrate.lang import Flat, parallel, row, unrolled
 from serrate.lang.kernels import Kernel, trusted_kernel
@@ -53,9 +53,8 @@ def _copy_complex(out: np.ndarray, source: Any) -> None:
     if out.dtype.kind not in "cb":
         if not isinstance(source, np.ndarray):
             raise RuntimeError(f"copy_: {source} does not fit in {out.dtype}; use a complex dtype")
-        warnings.warn(
+        warn(
             f"converting {source.dtype} to {out.dtype} drops the imaginary parts; use `.real`",
-            stacklevel=2,
         )
         return copy_into(out, source.real)
     with np.errstate(all="ignore"):

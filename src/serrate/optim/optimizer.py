@@ -2,13 +2,13 @@
 
 import copy
 import functools
-import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from serrate.autograd.grad_mode import no_grad
 from serrate.autograd.graph import RemovableHandle, add_hook
+from serrate.core.errors import warn
 from serrate.core.tensor import Tensor
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
@@ -140,9 +140,7 @@ class Optimizer:
                 )
             names.setdefault(param, name)
         if len(names) < len(listed):
-            warnings.warn(
-                f"{self._name}: a group lists a parameter twice; it is kept once", stacklevel=3
-            )
+            warn(f"{self._name}: a group lists a parameter twice; it is kept once")
         unnamed = [*names.values()].count(None)
         if 0 < unnamed < len(names):
             raise ValueError(f"{self._name}: only some parameters have names; name all or none")

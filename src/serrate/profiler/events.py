@@ -142,9 +142,13 @@ class EventList(list[Event]):
         """Write the events in Chrome's trace format, compressed if the name ends in ".gz"."""
         spans = [
             {
-                "ph": "X", "cat": "cpu_op", "name": each.name,
-                "pid": os.getpid(), "tid": each.thread,
-                "ts": each.start, "dur": each.cpu_time_total,
+                "ph": "X",
+                "cat": "cpu_op",
+                "name": each.name,
+                "pid": os.getpid(),
+                "tid": each.thread,
+                "ts": each.start,
+                "dur": each.cpu_time_total,
                 "args": {"Input Dims": each.input_shapes} if each.input_shapes else {},
             }
             for each in self

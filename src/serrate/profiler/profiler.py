@@ -3,11 +3,11 @@
 import enum
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Self
 
+from serrate.core.errors import warn
 from serrate.core.mode import local
 from serrate.profiler.collecting import Collector
 from serrate.profiler.events import EventList
@@ -50,7 +50,7 @@ class profile:
         if ProfilerActivity.CPU not in self.activities:
             raise AssertionError("profile: there is no GPU; pass activities=[ProfilerActivity.CPU]")
         if len(self.activities) > 1:
-            warnings.warn("profile: there is no GPU, so only the CPU is recorded", stacklevel=2)
+            warn("profile: there is no GPU, so only the CPU is recorded")
         self.schedule, self.on_trace_ready, self.acc_events = schedule, on_trace_ready, acc_events
         self.step_num, self.current_action = 0, ProfilerAction.NONE
         self._new = partial(Collector, record_shapes, profile_memory, with_stack, with_flops)

@@ -1,7 +1,6 @@
 """Serving many tables, each in its own format, with one call."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from itertools import accumulate
 from operator import index
@@ -9,6 +8,7 @@ from typing import Any
 
 from serrate._functions import as_tensor, cat, empty, zeros
 from serrate.core import devices, dtypes
+from serrate.core.errors import warn
 from serrate.core.exchange import from_numpy
 from serrate.core.tensor import Tensor, data_of
 from serrate.nn import Module
@@ -179,7 +179,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(Module):
         *fixed, count = repaired(data_of(indices), data_of(offsets), limits)
         if warns:
             self.bounds_check_warning.fill_(count)
-            warnings.warn(f"{fault}. Indices and offsets repaired: {count}", stacklevel=3)
+            warn(f"{fault}. Indices and offsets repaired: {count}")
         return look_up_tables(self.weights_host, *map(from_numpy, fixed), *rest)
 
     @property

@@ -2,11 +2,11 @@
 
 import inspect
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from serrate.core import devices, dtypes
+from serrate.core.errors import warn
 from serrate.core.geometry import as_integer
 from serrate.core.tensor import Tensor
 from serrate.operators.creation import zeros
@@ -232,11 +232,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainableTables):
     def _warn(self, changes: int) -> None:
         self.bounds_check_warning.fill_(changes)
         if changes:
-            warnings.warn(
+            warn(
                 f"{_OWNER}: {changes} indices or offsets were out of range and were replaced; "
                 "use BoundsCheckMode.FATAL to see the first",
                 RuntimeWarning,
-                stacklevel=2,
             )
 
     def _apply_gradient(

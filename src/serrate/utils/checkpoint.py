@@ -1,6 +1,5 @@
 """Running part of a model again during `backward`, in place of keeping what it computed."""
 
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -12,6 +11,7 @@ from serrate.autograd import engine
 from serrate.autograd.function import Function
 from serrate.autograd.grad_mode import enable_grad
 from serrate.autograd.graph import Node, Saved, packed, saved_tensors_hooks
+from serrate.core.errors import warn
 from serrate.core.generator import get_rng_state, set_rng_state
 from serrate.core.mode import local
 from serrate.core.tensor import Tensor
@@ -54,17 +54,16 @@ def checkpoint(
     `args` must require gradients, and only a plain `backward()` can pass through.
     """
     if use_reentrant is None:
-        warnings.warn("checkpoint: use_reentrant is taken as True; pass it, as False", stacklevel=2)
+        warn("checkpoint: use_reentrant is taken as True; pass it, as False")
     if use_reentrant is None or use_reentrant:
         if kwargs or debug or context_fn is not _no_contexts:
             raise ValueError(
                 "checkpoint: keywords, context_fn and debug need use_reentrant=False; pass that"
             )
         if local.mode.grad_enabled and not any(getattr(each, "requires_grad", 0) for each in args):
-            warnings.warn(
+            warn(
                 "checkpoint: no argument requires gradients, so the function's weights will get "
                 "none; pass use_reentrant=False",
-                stacklevel=2,
             )
         return CheckpointFunction.apply(function, _Circumstances(preserve_rng_state), *args)
     if determinism_check not in ("default", "none"):

@@ -1,11 +1,11 @@
 """Calling a module: `forward`, and the hooks around it."""
 
-import warnings
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from serrate.autograd.graph import RemovableHandle
+from serrate.core.errors import warn
 from serrate.core.mode import local
 from serrate.nn.base.everywhere import CALL_HOOKS, CALL_OPTIONS, warn_of_full_hook
 from serrate.nn.base.gradient_hooks import GradientWatch
@@ -154,4 +154,4 @@ class _HookedCall:
                 if "always_call" in options:
                     self.edit_output(hook, options)
             except Exception as error:
-                warnings.warn(f"after a call failed, so did its hook: {error!r}", stacklevel=4)
+                warn(f"after a call failed, so did its hook: {error!r}")

@@ -1,10 +1,10 @@
 """Hooks on every module at once, for tools that watch a whole program."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from serrate.autograd.graph import RemovableHandle
+from serrate.core.errors import warn
 
 Hook = Callable[..., Any]
 
@@ -58,11 +58,10 @@ def register_module_backward_hook(hook: Hook) -> RemovableHandle:
 
 
 def warn_of_full_hook(caller: str) -> None:
-    warnings.warn(
+    warn(
         f"{caller}: this registers a full backward hook, whose `grad_input` belongs to the "
         "module's arguments and not to its last operator; register a full one to silence this",
         FutureWarning,
-        stacklevel=3,
     )
 
 

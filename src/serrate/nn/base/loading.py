@@ -1,12 +1,12 @@
 """Loading state into a tree of modules so that a failure leaves it as it was."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from serrate.autograd.grad_mode import no_grad
+from serrate.core.errors import warn
 from serrate.core.tensor import Tensor, strided
 from serrate.nn.parameter import Parameter, is_lazy
 
@@ -67,7 +67,7 @@ class Load(list[str]):
         else:
             if own.is_meta and not new.is_meta:
                 message = f"{key} is on the meta device, which keeps no values; pass assign=True"
-                warnings.warn(f"load_state_dict: {message}", stacklevel=2)
+                warn(f"load_state_dict: {message}")
             self.change(own.copy_, new, lambda: own.detach().clone())
 
     def put_extra_state(self, module: Any, new: Any, readable: bool) -> None:

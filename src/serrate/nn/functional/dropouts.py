@@ -1,8 +1,7 @@
 """Dropout, of elements and of whole channels."""
 
-import warnings
-
 from serrate.core.calling import takes_tensors
+from serrate.core.errors import warn
 from serrate.core.tensor import Tensor
 from serrate.operators.dropout import check_probability, drop
 from serrate.operators.random import dropout
@@ -51,10 +50,9 @@ def dropout3d(
 
 
 def _warn(name: str, input: Tensor, leading: int) -> None:
-    warnings.warn(
+    warn(
         f"{name}: the shape is {list(input.shape)}, so dimension {leading - 1} is taken as the "
         "channels; use the dropout for that many dimensions",
-        stacklevel=4,
     )
 
 

@@ -1,10 +1,10 @@
 """Padding, resizing, shuffling and sampling of signals, pictures and volumes."""
 
-import warnings
 from collections.abc import Sequence
 
 from serrate import _functions
 from serrate.core.calling import takes_tensors
+from serrate.core.errors import warn
 from serrate.core.tensor import Tensor
 from serrate.operators import indexing
 from serrate.operators.resampling.borders import pad_from_input
@@ -45,7 +45,7 @@ def pad(
 
 
 def _deprecated(name: str) -> None:
-    warnings.warn(f"{name} is deprecated; use interpolate", stacklevel=3)
+    warn(f"{name} is deprecated; use interpolate")
 
 
 def upsample(

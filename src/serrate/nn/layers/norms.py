@@ -1,11 +1,11 @@
 """Norms by batch, instance, group and root mean square, and of local responses."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from serrate._functions import empty, zeros
 from serrate.core import dtypes
+from serrate.core.errors import warn
 from serrate.core.geometry import MAX_DIMS
 from serrate.core.tensor import Tensor
 from serrate.nn import functional, init
@@ -214,7 +214,7 @@ class _InstanceNorm(_NormBase):
             )
             if self.affine:
                 raise ValueError(message)
-            warnings.warn(message, stacklevel=2)
+            warn(message)
         state = self.running_mean, self.running_var, self.weight, self.bias
         from_input = self.training or not self.track_running_stats
         output = functional.instance_norm(batch, *state, from_input, self.momentum or 0.0, self.eps)

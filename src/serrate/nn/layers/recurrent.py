@@ -1,10 +1,10 @@
 """Recurrent layers, which run over whole sequences, and cells, which take one step."""
 
-import warnings
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any, ClassVar
 
+from serrate.core.errors import warn
 from serrate.core.mode import local
 from serrate.core.tensor import Tensor
 from serrate.nn import init
@@ -127,7 +127,7 @@ class RNNBase(_Recurrent):
             )
         if rate and self.num_layers == 1:
             message = f"`dropout` acts between layers, so with one layer {rate} does nothing"
-            warnings.warn(f"{name}: {message}", stacklevel=4)
+            warn(f"{name}: {message}")
 
     def _has(self, part: str) -> bool:
         return bool(self.proj_size) if part == "weight_hr" else self.bias or "bias" not in part

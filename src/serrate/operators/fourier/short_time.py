@@ -1,7 +1,6 @@
 """The spectra of a signal's overlapping frames, and the way back."""
 
-import warnings
-
+from serrate.core.errors import warn
 from serrate.core.geometry import as_integer
 from serrate.core.registry import composite
 from serrate.core.tensor import Tensor
@@ -142,7 +141,5 @@ def istft(
     if not cover.is_meta and cover.abs().min() < _LEAST_COVER:
         raise RuntimeError("istft: the windows leave a gap; hop less, or pass center=True")
     if len(cover) < length:
-        warnings.warn(
-            f"istft: the frames end after {len(cover)} samples; zeros follow", stacklevel=3
-        )
+        warn(f"istft: the frames end after {len(cover)} samples; zeros follow")
     return resized(overlapped(frames)[..., start : start + length] / cover, -1, length)

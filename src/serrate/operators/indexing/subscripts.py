@@ -6,7 +6,6 @@ view. So an integer never counts as one of them, as it does in NumPy: `x[0, :, [
 """
 
 import operator
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ import numpy as np
 from serrate.core import dtypes, writing
 from serrate.core.calling import check_tensors
 from serrate.core.dispatch import view_of
-from serrate.core.errors import IndexingError
+from serrate.core.errors import IndexingError, warn
 from serrate.core.geometry import MAX_DIMS
 from serrate.core.mode import local
 from serrate.core.registry import composite, method
@@ -40,10 +39,9 @@ def _items(key: Any) -> Sequence[Any]:
     if isinstance(key, tuple):
         return key
     if isinstance(key, list) and len(key) < _LONG_LIST and any(map(_is_no_number, key)):
-        warnings.warn(
+        warn(
             "index: a list that holds more than numbers is read as one index for each dimension; "
             "pass a tuple to mean that, or else a tensor",
-            stacklevel=4,
         )
         return key
     return (key,)
@@ -199,9 +197,8 @@ def _checked_pick(caller: str, view: Tensor, dim: int, pick: Tensor) -> Tensor:
             "like the dimensions that it applies to"
         )
     if pick._dtype is dtypes.uint8:
-        warnings.warn(
+        warn(
             f"{caller}: a uint8 index is read as a mask; convert it with bool() or long()",
-            stacklevel=4,
         )
     return pick.bool()
 

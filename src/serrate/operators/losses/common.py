@@ -1,9 +1,9 @@
 """What all losses share: reductions, and the checks of their arguments."""
 
-import warnings
 from typing import Any
 
 from serrate.core import dtypes
+from serrate.core.errors import warn
 from serrate.core.operator import Api
 from serrate.core.registry import composite
 from serrate.core.tensor import Tensor
@@ -23,9 +23,8 @@ def chosen_reduction(
     if size_average is not None or reduce is not None:
         averaged = "mean" if size_average is None or size_average else "sum"
         reduction = averaged if reduce is None or reduce else "none"
-        warnings.warn(
+        warn(
             f"{name}: `size_average` and `reduce` are deprecated; pass reduction={reduction!r}",
-            stacklevel=3,
         )
     if reduction not in ("none", "mean", "sum", also):
         raise ValueError(f"{name}: the reduction is {reduction!r}; pass 'mean', 'sum' or 'none'")

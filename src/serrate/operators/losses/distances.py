@@ -1,10 +1,10 @@
 """Losses on the difference of two tensors."""
 
-import warnings
 from typing import Any
 
 from serrate.core import dtypes, geometry
 from serrate.core.dtypes import Number
+from serrate.core.errors import warn
 from serrate.core.operator import Api, Element
 from serrate.core.tensor import Tensor
 from serrate.operators.losses.common import (
@@ -28,10 +28,9 @@ def _differences(
         check_same_shape(name, "weight", weight, input)
     if input._shape != target._shape:
         shape = geometry.broadcast(name, input._shape, target._shape)
-        warnings.warn(
+        warn(
             f"{name}: the input has shape {list(input._shape)} and the target has "
             f"{list(target._shape)}, so both are broadcast to {list(shape)}; that is seldom meant",
-            stacklevel=3,
         )
     return wide(input, dtype) - target, dtype
 

@@ -1,8 +1,8 @@
 """Losses that compare distributions, or score a target under one."""
 
 import math
-import warnings
 
+from serrate.core.errors import warn
 from serrate.core.operator import Api
 from serrate.core.registry import composite
 from serrate.core.tensor import Tensor
@@ -36,10 +36,9 @@ def kl_div(
     result_dtype("kl_div", target)
     dtype = result_dtype("kl_div", input, target)
     if reduction == "mean":
-        warnings.warn(
+        warn(
             "kl_div: 'mean' divides by the number of classes too; for the mean divergence, "
             "pass reduction='batchmean'",
-            stacklevel=2,
         )
     target = wide(target, dtype)
     if log_target:

@@ -1,7 +1,6 @@
 """Variances, norms and `logsumexp`."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from serrate import lang
 from serrate.core import dtypes
 from serrate.core.dtypes import NUMBERS, Number
+from serrate.core.errors import warn
 from serrate.core.geometry import Dims
 from serrate.core.operator import Api
 from serrate.core.registry import OPERATORS, composite, structured
@@ -63,10 +63,9 @@ def moments(
         raise TypeError(f"{name}: `correction` is {correction!r}; pass a number")
     spec = Spec(reduced_shape(name, input, dim, keepdim), input._dtype)
     if not _freedom(input._shape, dim, correction) and 0 not in spec.shape:
-        warnings.warn(
+        warn(
             f"{name}: {count_of(input._shape, dim)} elements with correction={correction} leave "
             "no degrees of freedom, so the result is not finite; lower the correction",
-            stacklevel=6,
         )
     return spec, spec
 

@@ -1,10 +1,10 @@
 """Summaries that are made of other reductions: ranges, sums without NaN, distances, covariances."""
 
-import warnings
 from typing import Any
 
 from serrate.core import dtypes
 from serrate.core.dtypes import Number
+from serrate.core.errors import warn
 from serrate.core.geometry import Dims, wrap_dim
 from serrate.core.operator import Api
 from serrate.core.registry import composite
@@ -97,10 +97,9 @@ def _covariances(input: Tensor, correction: int, fweights: Any, aweights: Any) -
         if count and weight == 0:
             raise RuntimeError("cov: all the weights are zero; give an observation some weight")
         if freedom <= 0:
-            warnings.warn(
+            warn(
                 f"cov: correction={correction} leaves no degrees of freedom, so the result is not "
                 "finite; lower the correction",
-                stacklevel=4,
             )
     centred = rows - (rows * weights).sum(1, True) / weight
     return centred.mm((centred * weights).t().conj()) / freedom.clamp(0)

@@ -1,6 +1,5 @@
 """Sampling an image or a volume at the points of a grid, with derivatives of every order."""
 
-import warnings
 from collections.abc import Sequence
 from math import prod
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from serrate.core import dtypes
+from serrate.core.errors import warn
 from serrate.core.geometry import Shape, as_integers
 from serrate.core.memory import row_major
 from serrate.core.operator import Api
@@ -117,7 +117,7 @@ spread_grid.derivative(
 
 def _aligned(name: str, align_corners: bool | None) -> bool:
     if align_corners is None:
-        warnings.warn(f"{name}: `align_corners` is taken as False; pass it", stacklevel=3)
+        warn(f"{name}: `align_corners` is taken as False; pass it")
     return bool(align_corners)
 
 

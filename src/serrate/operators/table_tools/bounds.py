@@ -1,12 +1,12 @@
 """The table-batched lookup's check and repair of a batch, as an operator that works in place."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from serrate.core import dtypes
 from serrate.core.calling import check_tensors
+from serrate.core.errors import warn
 from serrate.core.geometry import as_integer
 from serrate.core.operator import Api
 from serrate.core.registry import composite, structured
@@ -157,7 +157,7 @@ def _refuse_or_repair(batch: Batch, mode: str) -> int:
         except RuntimeError as fault:
             if mode == "fatal":
                 raise
-            warnings.warn(f"{fault}. Entries repaired: {changes}", stacklevel=2)
+            warn(f"{fault}. Entries repaired: {changes}")
     indices[is_bad] = 0
     offsets[...] = sound_offsets
     return changes

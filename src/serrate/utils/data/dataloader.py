@@ -1,11 +1,11 @@
 """The loader: its settings, and which of them go together."""
 
 import multiprocessing
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.context import BaseContext
 from typing import Any, Generic
 
+from serrate.core.errors import warn
 from serrate.core.generator import Generator
 from serrate.utils.data.collating import default_collate, default_convert
 from serrate.utils.data.dataset import IterableDataset, T_co
@@ -92,9 +92,7 @@ class DataLoader(Generic[T_co]):
 
     def __iter__(self) -> Iterator[Any]:
         if self.pin_memory:
-            warnings.warn(
-                "DataLoader: there is no GPU to pin memory for; leave out pin_memory", stacklevel=2
-            )
+            warn("DataLoader: there is no GPU to pin memory for; leave out pin_memory")
         if not self.num_workers:
             return LocalPass(self)
         if not self.persistent_workers:

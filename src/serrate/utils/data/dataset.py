@@ -3,10 +3,10 @@
 import bisect
 import itertools
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from serrate.core.errors import warn
 from serrate.core.generator import Generator, default_generator
 from serrate.core.tensor import Tensor
 from serrate.operators.random import randperm
@@ -164,7 +164,7 @@ def random_split(
         for extra in range(total - int(sum(counts))):
             counts[extra % len(counts)] += 1
         if 0 in counts:
-            warnings.warn(f"random_split: part {counts.index(0)} is empty", stacklevel=2)
+            warn(f"random_split: part {counts.index(0)} is empty")
     if sum(counts) != total or any(each < 0 or each != int(each) for each in counts):
         raise ValueError(
             f"random_split: the lengths are {list(lengths)}; pass counts that add up to {total}, "
