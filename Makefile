@@ -12,7 +12,7 @@ test: .venv/with-test
 	$(OURS) -m pytest -q -n auto
 
 test-peers: .venv-peers/with-peers
-	$(PEERS) -m pytest -q -n auto -m peers
+	$(PEERS) -m pytest -q -n auto -m peers tests/peers
 
 # For some of them: make bench ARGS="embedding matmul"
 bench: .venv-peers/with-peers
