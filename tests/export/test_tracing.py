@@ -55,6 +55,9 @@ FREE = {
     "constant": lambda x: (TABLE, TABLE.T, x.T, x, x.shape[0], "text", None),
     "cached": lambda x: x.where(cached_mask(), -math.inf),
     "out": lambda x: serrate.add(x, 1, out=serrate.empty_like(x)),
+    "settings": lambda x: serrate.zeros_like(
+        x.T, memory_format=serrate.contiguous_format, layout=serrate.strided, device=x.device
+    ),
     "named": lambda x: x.max(1),
     "padded": padded,
     "written constant": written_constant,

@@ -10,8 +10,7 @@ from importlib import import_module
 from typing import Any
 from weakref import WeakValueDictionary
 
-import serrate
-from serrate.core import devices, dtypes, formats
+from serrate.core import devices, dtypes, formats, tensor
 from serrate.core.tensor import Tensor, layout
 from serrate.lang.types import ELEMENTS
 from serrate.nested.jagged import JaggedTensor
@@ -75,7 +74,7 @@ def _plain_named_type(name: str, fields: tuple[str, ...]) -> Any:
 
 
 def _setting(name: str) -> Any:
-    found = vars(serrate).get(name)
+    found = vars(formats).get(name) or vars(tensor).get(name)
     _require(isinstance(found, formats.memory_format | layout), f"the unknown setting {name!r}")
     return found
 
