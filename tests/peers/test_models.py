@@ -19,6 +19,15 @@ def transformers(torch):
     return importlib.import_module("transformers")
 
 
+@pytest.fixture(autouse=True)
+def one_peer_thread(torch):
+    """Beside other tests, PyTorch's threads would spend most of their time waiting for a core."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def published(name):
     """The example, once its weights are at hand."""
     from huggingface_hub import errors, hf_hub_download
