@@ -171,7 +171,7 @@ class Operator:
         form = self.for_complex = object.__new__(type(self))
         vars(form).update(vars(self), fill=None, prepare=None, twin=twin or self.twin, plans={})
         vars(form).update(changes, formulas=dict(self.formulas), takes_complex=True)
-        form.__call__ = self.__call__  # type: ignore[attr-defined]
+        form.__call__ = self.function  # type: ignore[operator]
         return form
 
     # Worked out from the signature when first needed, which keeps importing quick

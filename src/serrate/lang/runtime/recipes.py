@@ -5,7 +5,6 @@ shapes one of our kernels is this package's source, the values that it closes ov
 and the target. So a hash of those names a recipe: the code's key, and the facts needed to call it.
 """
 
-import builtins
 import enum
 import hashlib
 import json
@@ -70,13 +69,14 @@ def key_for(function: FunctionType, signature: Signature, target: Target) -> str
 def read(key: str) -> Recipe | None:
     if (stored := disk.read(key)) is None:
         return None
-    *facts, failures = json.loads(stored)
-    found = [
-        Failure(getattr(sys.modules.get(module, builtins), name, type), *rest)
-        for (module, name), *rest in failures
-    ]
-    is_whole = all(issubclass(each.error, BaseException) for each in found)
-    return Recipe(*facts, found) if is_whole else None
+    recipe: Any = Recipe(*json.loads(stored))
+    failures = []
+    for (module, name), *rest in recipe.failures:
+        error = getattr(sys.modules.get(module), name, None)
+        if not isinstance(error, type) or not issubclass(error, BaseException):
+            return None
+        failures.append(Failure(error, *rest))
+    return recipe._replace(failures=failures)
 
 
 def write(key: str, recipe: Recipe) -> None:

@@ -29,7 +29,7 @@ class _Listed(Module):
         return names[position]
 
     def _sliced(self, part: slice) -> Self:
-        return type(self)(list(self)[part])  # type: ignore[call-arg]
+        return type(self)(list(self)[part])
 
     def __len__(self) -> int:
         return len(self._names())

@@ -111,9 +111,11 @@ def _(input: np.ndarray, dim: Dims, keepdim: bool) -> Any:
     return np.nansum(twin_terms(input, None), axes_of(dim, input.ndim), keepdims=keepdim)
 
 
-sum_of_numbers.derivative(
-    input=lambda grad, input, dim: choose(input.isnan(), 0, restored(grad, input.shape, dim))
-)
+def _numbers_gradient(grad: Tensor, input: Tensor, dim: Dims) -> Tensor:
+    return choose(input.isnan(), 0, restored(grad, input.shape, dim))
+
+
+sum_of_numbers.derivative(input=_numbers_gradient)
 
 
 @structured(along="dim")

@@ -140,13 +140,6 @@ def _(out: Any, values: Any, offsets: Any, caller: str, dtype: Any) -> None:
         _fold(caller, Fold("add"), _total_type(part.dtype), part, source, offsets)
 
 
-segment_sum.derivative(
-    values=lambda grad, offsets, values_shape, values_dtype, caller: spread_segments(
-        grad.to(values_dtype), offsets, values_shape[0], caller
-    )
-)
-
-
 @structured(api=Api.INTERNAL, out=False)
 def segment_product(values: Tensor, offsets: Tensor, caller: str) -> Spec:
     """The product of each segment."""
@@ -251,4 +244,9 @@ def _spread(out: Any, per_row: Any, offsets: Any, size: int) -> None:
         fill(*surplus(piece, size, offsets, len(out)), lambda *column: 0)
 
 
+segment_sum.derivative(
+    values=lambda grad, offsets, values_shape, values_dtype, caller: spread_segments(
+        grad.to(values_dtype), offsets, values_shape[0], caller
+    )
+)
 spread_segments.derivative(per_row=lambda grad, offsets, caller: segment_sum(grad, offsets, caller))
