@@ -2,156 +2,408 @@
 # ruff: noqa
 
 from serrate.core.tensor import Tensor as _Tensor
+from serrate.operators.activations import Generator as _Generator
+from serrate.operators.arranging import Sections as _Sections
 from serrate.operators.conversion import memory_format as _memory_format
 from serrate.operators.creation import DType as _DType
 from serrate.operators.creation import Device as _Device
-from serrate.operators.indexing.patterns import dtypes as _dtypes
+from serrate.operators.creation import Layout as _Layout
 from serrate.operators.joining import Tensors as _Tensors
 from serrate.operators.joining import geometry as _geometry
 from serrate.operators.pointwise.arithmetic import Number as _Number
 from serrate.operators.pointwise.define import dtype as _dtype
+from serrate.operators.pooling.functions import OutputSize as _OutputSize
+from serrate.operators.pooling.functions import Sizes as _Sizes
 from serrate.operators.random import Source as _Source
 from serrate.operators.reductions.totals import Dims as _Dims
 from serrate.operators.reductions.totals import Spec as _Spec
+from serrate.operators.resampling.grids import Sequence as _Sequence
 from serrate.operators.shapes import Size as _Size
+from serrate.operators.sorting.histograms import Range as _Range
+from serrate.operators.storages import dtypes as _dtypes
 from serrate.operators.views import Geometry as _Geometry
-from serrate.operators.views import Sequence as _Sequence
 from typing import Any as _Any
 import builtins as _builtins
 
 __all__ = [
     "abs",
+    "abs_",
     "absolute",
+    "acos",
+    "acos_",
+    "acosh",
+    "acosh_",
+    "adaptive_avg_pool1d",
+    "adaptive_max_pool1d",
     "add",
+    "addbmm",
     "addcdiv",
     "addcmul",
     "addmm",
+    "addmv",
+    "addr",
+    "adjoint",
+    "affine_grid_generator",
+    "alias_copy",
     "all",
     "allclose",
+    "alpha_dropout",
+    "alpha_dropout_",
     "amax",
     "amin",
+    "aminmax",
+    "angle",
     "any",
     "arange",
+    "arccos",
+    "arccos_",
+    "arccosh",
+    "arccosh_",
+    "arcsin",
+    "arcsin_",
+    "arcsinh",
+    "arcsinh_",
+    "arctan",
+    "arctan2",
+    "arctan_",
+    "arctanh",
+    "arctanh_",
     "argmax",
     "argmin",
     "argsort",
     "argwhere",
     "as_strided",
+    "as_strided_copy",
+    "as_strided_scatter",
     "as_tensor",
+    "asarray",
+    "asin",
+    "asin_",
+    "asinh",
+    "asinh_",
+    "atan",
+    "atan2",
+    "atan_",
+    "atanh",
+    "atanh_",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "avg_pool1d",
     "baddbmm",
+    "bartlett_window",
+    "batch_norm",
     "bernoulli",
+    "bilinear",
     "bincount",
+    "binomial",
     "bitwise_and",
     "bitwise_left_shift",
     "bitwise_not",
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "blackman_window",
+    "block_diag",
     "bmm",
     "broadcast_shapes",
     "broadcast_tensors",
     "broadcast_to",
     "bucketize",
+    "cartesian_prod",
     "cat",
+    "cdist",
     "ceil",
+    "ceil_",
+    "celu",
+    "celu_",
+    "chain_matmul",
+    "channel_shuffle",
+    "cholesky",
+    "cholesky_inverse",
+    "cholesky_solve",
     "chunk",
     "clamp",
+    "clamp_",
     "clamp_max",
+    "clamp_max_",
     "clamp_min",
+    "clamp_min_",
     "clip",
+    "clip_",
     "clone",
+    "column_stack",
+    "combinations",
+    "complex",
     "concat",
     "concatenate",
+    "conj",
+    "conj_physical",
+    "constant_pad_nd",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_tbc",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "convolution",
+    "copysign",
+    "corrcoef",
     "cos",
+    "cos_",
+    "cosh",
+    "cosh_",
+    "cosine_similarity",
     "count_nonzero",
+    "cov",
+    "cross",
+    "cummax",
+    "cummin",
+    "cumprod",
     "cumsum",
+    "cumulative_trapezoid",
+    "deg2rad",
+    "deg2rad_",
+    "det",
+    "detach",
     "diag",
+    "diag_embed",
+    "diagflat",
     "diagonal",
+    "diagonal_copy",
+    "diagonal_scatter",
+    "diff",
+    "digamma",
+    "dist",
     "div",
     "divide",
     "dot",
+    "dropout",
+    "dropout_",
+    "dsplit",
+    "dstack",
+    "einsum",
     "empty",
     "empty_like",
+    "empty_permuted",
+    "empty_strided",
     "eq",
     "equal",
     "erf",
+    "erf_",
     "erfc",
+    "erfc_",
+    "erfinv",
     "exp",
     "exp2",
+    "exp2_",
+    "exp_",
+    "expand_copy",
     "expm1",
+    "expm1_",
     "eye",
+    "feature_alpha_dropout",
+    "feature_alpha_dropout_",
+    "feature_dropout",
+    "feature_dropout_",
+    "fill",
+    "fill_",
     "fix",
+    "fix_",
     "flatten",
     "flip",
+    "fliplr",
+    "flipud",
+    "float_power",
     "floor",
+    "floor_",
     "floor_divide",
+    "fmax",
+    "fmin",
     "fmod",
+    "frac",
+    "frac_",
+    "frexp",
+    "frombuffer",
     "full",
     "full_like",
     "gather",
+    "gcd",
+    "gcd_",
     "ge",
+    "geqrf",
+    "ger",
+    "get_device",
+    "gradient",
     "greater",
     "greater_equal",
+    "grid_sampler",
+    "grid_sampler_2d",
+    "grid_sampler_3d",
+    "group_norm",
+    "gru",
+    "gru_cell",
     "gt",
+    "hamming_window",
+    "hann_window",
+    "hardshrink",
+    "heaviside",
+    "histc",
+    "histogram",
+    "histogramdd",
+    "hsplit",
     "hstack",
+    "hypot",
+    "i0",
+    "i0_",
+    "igamma",
+    "igammac",
+    "imag",
     "index_add",
     "index_copy",
     "index_fill",
     "index_put",
+    "index_put_",
+    "index_reduce",
     "index_select",
+    "inner",
+    "instance_norm",
+    "inverse",
+    "is_complex",
+    "is_conj",
     "is_floating_point",
+    "is_neg",
+    "is_nonzero",
+    "is_same_size",
+    "is_signed",
     "isclose",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
+    "isreal",
+    "istft",
+    "kaiser_window",
+    "kron",
+    "kthvalue",
+    "layer_norm",
+    "lcm",
+    "lcm_",
+    "ldexp",
+    "ldexp_",
     "le",
     "lerp",
     "less",
     "less_equal",
+    "lgamma",
     "linspace",
     "log",
     "log10",
+    "log10_",
     "log1p",
+    "log1p_",
     "log2",
+    "log2_",
+    "log_",
     "log_softmax",
+    "logaddexp",
+    "logaddexp2",
+    "logcumsumexp",
+    "logdet",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
     "logit",
+    "logit_",
+    "logspace",
     "logsumexp",
+    "lstm",
+    "lstm_cell",
     "lt",
+    "lu",
+    "lu_solve",
+    "lu_unpack",
     "masked_fill",
+    "masked_scatter",
     "masked_select",
     "matmul",
+    "matrix_exp",
+    "matrix_power",
     "max",
+    "max_pool1d",
+    "max_pool1d_with_indices",
+    "max_pool2d",
+    "max_pool3d",
     "maximum",
     "mean",
+    "median",
+    "meshgrid",
     "min",
     "minimum",
     "mm",
+    "mode",
     "moveaxis",
     "movedim",
+    "msort",
     "mul",
     "multinomial",
     "multiply",
     "mv",
+    "mvlgamma",
     "nan_to_num",
+    "nan_to_num_",
+    "nanmean",
+    "nanmedian",
+    "nanquantile",
+    "nansum",
     "narrow",
+    "narrow_copy",
+    "native_batch_norm",
+    "native_channel_shuffle",
+    "native_dropout",
+    "native_group_norm",
+    "native_layer_norm",
     "ne",
     "neg",
+    "neg_",
     "negative",
+    "negative_",
+    "nextafter",
     "nonzero",
+    "nonzero_static",
     "norm",
     "normal",
     "not_equal",
     "numel",
     "ones",
     "ones_like",
+    "orgqr",
+    "ormqr",
     "outer",
+    "pairwise_distance",
+    "pca_lowrank",
+    "pdist",
     "permute",
+    "permute_copy",
+    "pinverse",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "poisson",
+    "polar",
+    "polygamma",
+    "positive",
     "pow",
+    "prelu",
     "prod",
+    "put",
+    "qr",
+    "quantile",
+    "rad2deg",
+    "rad2deg_",
     "rand",
     "rand_like",
     "randint",
@@ -160,63 +412,133 @@ __all__ = [
     "randn_like",
     "randperm",
     "ravel",
+    "real",
     "reciprocal",
+    "reciprocal_",
     "relu",
+    "relu_",
     "remainder",
+    "renorm",
     "repeat_interleave",
     "reshape",
+    "resize_as_",
+    "resolve_conj",
+    "resolve_neg",
     "result_type",
+    "rms_norm",
+    "rnn_relu",
+    "rnn_relu_cell",
+    "rnn_tanh",
+    "rnn_tanh_cell",
     "roll",
+    "rot90",
     "round",
+    "round_",
+    "row_stack",
+    "rrelu",
+    "rrelu_",
     "rsqrt",
+    "rsqrt_",
     "rsub",
+    "scalar_tensor",
     "scatter",
     "scatter_add",
     "scatter_reduce",
     "searchsorted",
     "select",
+    "select_copy",
+    "select_scatter",
+    "selu",
+    "selu_",
+    "sgn",
     "sigmoid",
+    "sigmoid_",
     "sign",
+    "signbit",
     "sin",
+    "sin_",
+    "sinc",
+    "sinc_",
+    "sinh",
+    "sinh_",
+    "slice_copy",
+    "slice_scatter",
+    "slogdet",
     "softmax",
     "sort",
     "sparse_coo_tensor",
     "split",
+    "split_copy",
     "split_with_sizes",
+    "split_with_sizes_copy",
     "sqrt",
+    "sqrt_",
     "square",
+    "square_",
     "squeeze",
+    "squeeze_copy",
     "stack",
     "std",
     "std_mean",
+    "stft",
     "sub",
     "subtract",
     "sum",
+    "svd",
+    "svd_lowrank",
     "swapaxes",
     "swapdims",
     "t",
+    "t_copy",
     "take",
     "take_along_dim",
     "tan",
+    "tan_",
     "tanh",
+    "tanh_",
     "tensor",
+    "tensor_split",
+    "tensordot",
+    "threshold",
+    "threshold_",
     "tile",
     "topk",
+    "trace",
     "transpose",
+    "transpose_copy",
+    "trapezoid",
+    "trapz",
+    "triangular_solve",
     "tril",
     "tril_indices",
     "triu",
     "triu_indices",
     "true_divide",
     "trunc",
+    "trunc_",
     "unbind",
+    "unbind_copy",
     "unflatten",
+    "unfold_copy",
     "unique",
+    "unique_consecutive",
+    "unravel_index",
+    "unsafe_chunk",
+    "unsafe_split",
     "unsqueeze",
+    "unsqueeze_copy",
     "var",
     "var_mean",
+    "vdot",
+    "view_as_complex",
+    "view_as_real",
+    "view_copy",
+    "vsplit",
     "vstack",
     "where",
+    "xlogy",
+    "xlogy_",
+    "zero_",
     "zeros",
     "zeros_like",
 ]
@@ -224,8 +546,31 @@ __all__ = [
 def abs(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The magnitude."""
 
+def abs_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The magnitude."""
+
 def absolute(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The magnitude."""
+
+def acos(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse cosine, in radians."""
+
+def acos_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse cosine, in radians."""
+
+def acosh(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse hyperbolic cosine."""
+
+def acosh_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse hyperbolic cosine."""
+
+def adaptive_avg_pool1d(input: _Tensor, output_size: _OutputSize) -> _Tensor:
+    """The averages of as many cells as `output_size` says. There, None keeps a size."""
+
+def adaptive_max_pool1d(
+    input: _Tensor, output_size: _OutputSize
+) -> _builtins.tuple[_Tensor, _Tensor]:
+    """The maxima of as many cells as `output_size` says, and their indices in the channel."""
 
 def add(
     input: _Tensor | _builtins.float,
@@ -235,6 +580,17 @@ def add(
     out: _Any = ...,
 ) -> _Tensor:
     """`input + alpha * other`."""
+
+def addbmm(
+    input: _Tensor,
+    batch1: _Tensor,
+    batch2: _Tensor,
+    *,
+    beta: _Number = ...,
+    alpha: _Number = ...,
+    out: _Any = ...,
+) -> _Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
 
 def addcdiv(
     input: _Tensor, tensor1: _Tensor, tensor2: _Tensor, value: _Number = ..., *, out: _Any = ...
@@ -257,6 +613,39 @@ def addmm(
 ) -> _Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`."""
 
+def addmv(
+    input: _Tensor,
+    mat: _Tensor,
+    vec: _Tensor,
+    *,
+    beta: _Number = ...,
+    alpha: _Number = ...,
+    out: _Any = ...,
+) -> _Tensor:
+    """`beta * input + alpha * (mat @ vec)`."""
+
+def addr(
+    input: _Tensor,
+    vec1: _Tensor,
+    vec2: _Tensor,
+    *,
+    beta: _Number = ...,
+    alpha: _Number = ...,
+    out: _Any = ...,
+) -> _Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
+
+def adjoint(input: _Tensor) -> _Tensor:
+    """The conjugate, with the last two dimensions exchanged."""
+
+def affine_grid_generator(
+    theta: _Tensor, size: _Sequence[_builtins.int], align_corners: _builtins.bool
+) -> _Tensor:
+    """`nn.functional.affine_grid`, with no default for `align_corners`."""
+
+def alias_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """A contiguous copy."""
+
 def all(
     input: _Tensor, dim: _Dims = ..., keepdim: _builtins.bool = ..., *, out: _Any = ...
 ) -> _Tensor:
@@ -271,6 +660,12 @@ def allclose(
 ) -> _builtins.bool:
     """Whether every pair of elements is close."""
 
+def alpha_dropout(input: _Tensor, p: _builtins.float, train: _builtins.bool) -> _Tensor:
+    """Dropout after `selu`: a standard normal input keeps its mean and variance."""
+
+def alpha_dropout_(input: _Tensor, p: _builtins.float, train: _builtins.bool) -> _Tensor:
+    """`alpha_dropout`, in place."""
+
 def amax(
     input: _Tensor, dim: _Dims = ..., keepdim: _builtins.bool = ..., *, out: _Any = ...
 ) -> _Tensor:
@@ -280,6 +675,18 @@ def amin(
     input: _Tensor, dim: _Dims = ..., keepdim: _builtins.bool = ..., *, out: _Any = ...
 ) -> _Tensor:
     """The least element over some dimensions, or all. Ties share the gradient."""
+
+def aminmax(
+    input: _Tensor,
+    *,
+    dim: _builtins.int | None = ...,
+    keepdim: _builtins.bool = ...,
+    out: _Any = ...,
+) -> _Any:
+    """The least and the greatest element, along a dimension or of all."""
+
+def angle(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The angle from the positive real axis, in radians. That of a negative real number is pi."""
 
 def any(
     input: _Tensor, dim: _Dims = ..., keepdim: _builtins.bool = ..., *, out: _Any = ...
@@ -292,13 +699,54 @@ def arange(
     step: _Any = ...,
     *,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     out: _Any = ...,
 ) -> _Tensor:
     """The values from `start` up to but not including `end`, `step` apart.
 
-    One argument is `end`."""
+    One argument is `end`. For an integer dtype, `start` and `step` lose their fractions."""
+
+def arccos(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse cosine, in radians."""
+
+def arccos_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse cosine, in radians."""
+
+def arccosh(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse hyperbolic cosine."""
+
+def arccosh_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse hyperbolic cosine."""
+
+def arcsin(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse sine, in radians."""
+
+def arcsin_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse sine, in radians."""
+
+def arcsinh(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse hyperbolic sine."""
+
+def arcsinh_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse hyperbolic sine."""
+
+def arctan(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse tangent, in radians."""
+
+def arctan2(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The angle of the point `(other, input)`, from -pi to pi."""
+
+def arctan_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse tangent, in radians."""
+
+def arctanh(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse hyperbolic tangent."""
+
+def arctanh_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse hyperbolic tangent."""
 
 def argmax(
     input: _Tensor,
@@ -338,8 +786,82 @@ def as_strided(
 ) -> _Tensor:
     """Any view of the tensor's storage. The offset counts from the storage's start."""
 
+def as_strided_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `as_strided` gives, copied into contiguous memory."""
+
+def as_strided_scatter(
+    input: _Tensor,
+    src: _Tensor,
+    size: _Sequence[_builtins.int],
+    stride: _Sequence[_builtins.int],
+    storage_offset: _builtins.int | None = ...,
+) -> _Tensor:
+    """The tensor on a copy of its storage, with `src` in the part that `as_strided` shows."""
+
 def as_tensor(data: _Any, dtype: _DType = ..., device: _Device = ...) -> _Tensor:
     """Like `tensor`, but it shares memory and history with its argument where it can."""
+
+def asarray(
+    obj: _Any,
+    *,
+    dtype: _DType = ...,
+    device: _Device = ...,
+    copy: _builtins.bool | None = ...,
+    requires_grad: _builtins.bool | None = ...,
+) -> _Tensor:
+    """A tensor that shares the memory of a tensor, an array, a DLPack capsule or a buffer.
+
+    It is a copy if `copy`, or if it must be, which `copy=False` refuses. A buffer's bytes are read
+    as `dtype`."""
+
+def asin(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse sine, in radians."""
+
+def asin_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse sine, in radians."""
+
+def asinh(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse hyperbolic sine."""
+
+def asinh_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse hyperbolic sine."""
+
+def atan(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse tangent, in radians."""
+
+def atan2(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The angle of the point `(other, input)`, from -pi to pi."""
+
+def atan_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse tangent, in radians."""
+
+def atanh(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse hyperbolic tangent."""
+
+def atanh_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse hyperbolic tangent."""
+
+def atleast_1d(*tensors: _Any) -> _Any:
+    """A scalar as a vector, and any other tensor as it is. Several give a tuple."""
+
+def atleast_2d(*tensors: _Any) -> _Any:
+    """A scalar or a vector as a matrix of one row. Several tensors give a tuple."""
+
+def atleast_3d(*tensors: _Any) -> _Any:
+    """Like `atleast_2d`, and a matrix then gains a last dimension."""
+
+def avg_pool1d(
+    input: _Tensor,
+    kernel_size: _Sizes,
+    stride: _Sizes | None = ...,
+    padding: _Sizes = ...,
+    ceil_mode: _builtins.bool = ...,
+    count_include_pad: _builtins.bool = ...,
+    divisor_override: _builtins.int | None = ...,
+) -> _Tensor:
+    """The average under each position of a window. The stride defaults to its size.
+
+    With `count_include_pad` the padding counts. `divisor_override` replaces the count."""
 
 def baddbmm(
     input: _Tensor,
@@ -352,15 +874,53 @@ def baddbmm(
 ) -> _Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
 
+def bartlett_window(
+    window_length: _builtins.int,
+    periodic: _builtins.bool = ...,
+    *,
+    dtype: _DType = ...,
+    layout: _Layout = ...,
+    device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
+    requires_grad: _builtins.bool = ...,
+) -> _Tensor:
+    """Bartlett's window: a triangle. A periodic one leaves out the sample at the far end."""
+
+def batch_norm(
+    input: _Tensor,
+    weight: _Tensor | None,
+    bias: _Tensor | None,
+    running_mean: _Tensor | None,
+    running_var: _Tensor | None,
+    training: _builtins.bool,
+    momentum: _builtins.float,
+    eps: _builtins.float,
+    cudnn_enabled: _builtins.bool = ...,
+) -> _Tensor:
+    """Normalise each channel across the batch, then apply `weight` and `bias`.
+
+    Training uses the batch's statistics, and moves any running ones towards them by `momentum`.
+    Otherwise the running ones are used."""
+
 def bernoulli(
     input: _Tensor, p: _builtins.float | None = ..., *, generator: _Source = ..., out: _Any = ...
 ) -> _Tensor:
     """Ones and zeros. Each element of the input, or else `p`, is the probability of a one."""
 
+def bilinear(
+    input1: _Tensor, input2: _Tensor, weight: _Tensor, bias: _Tensor | None = ...
+) -> _Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the last dimension."""
+
 def bincount(
     input: _Tensor, weights: _Tensor | None = ..., minlength: _builtins.int = ...
 ) -> _Tensor:
     """How often each of 0, 1, 2, ... occurs in a vector, or the sum of its weights."""
+
+def binomial(count: _Tensor, prob: _Tensor, generator: _Source = ...) -> _Tensor:
+    """How many of `count` trials succeed, where `prob` is the probability that one does.
+
+    The gradients are zero."""
 
 def bitwise_and(
     input: _Tensor | _builtins.float, other: _Tensor | _builtins.float, *, out: _Any = ...
@@ -390,6 +950,21 @@ def bitwise_xor(
 ) -> _Tensor:
     """The bits set in just one."""
 
+def blackman_window(
+    window_length: _builtins.int,
+    periodic: _builtins.bool = ...,
+    *,
+    dtype: _DType = ...,
+    layout: _Layout = ...,
+    device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
+    requires_grad: _builtins.bool = ...,
+) -> _Tensor:
+    """Blackman's window of two cosines. A periodic one leaves out the sample at the far end."""
+
+def block_diag(*tensors: _Tensor) -> _Tensor:
+    """A matrix of zeros, with the given ones from corner to corner. A vector is one row."""
+
 def bmm(input: _Tensor, mat2: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The products of two batches of matrices, pair by pair."""
 
@@ -412,11 +987,48 @@ def bucketize(
 ) -> _Tensor:
     """How many ascending boundaries lie below each value, or with `right` at or below it."""
 
+def cartesian_prod(*tensors: _Tensor) -> _Tensor:
+    """A row for each way to take one element from each vector. One vector stays as it is."""
+
 def cat(tensors: _Tensors, dim: _builtins.int = ..., *, out: _Any = ...) -> _Tensor:
     """The tensors end to end along a dimension that they have."""
 
+def cdist(
+    x1: _Tensor, x2: _Tensor, p: _builtins.float = ..., compute_mode: _builtins.str = ...
+) -> _Tensor:
+    """The p-norm distance from each row of `x1` to each row of `x2`.
+
+    By default, Euclidean distances for more than 25 rows come from a matrix product, which is
+    quicker and less exact. `compute_mode` can force that, or forbid it."""
+
 def ceil(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The value rounded up."""
+
+def ceil_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The value rounded up."""
+
+def celu(input: _Tensor, alpha: _Number = ...) -> _Tensor:
+    """The value if it is positive, and otherwise `alpha * (exp(input / alpha) - 1)`."""
+
+def celu_(input: _Tensor, alpha: _Number = ...) -> _Tensor:
+    """`celu`, in place."""
+
+def chain_matmul(*matrices: _Tensor, out: _Any = ...) -> _Tensor:
+    """The product of several matrices, bracketed so that it takes the least work."""
+
+def channel_shuffle(input: _Tensor, groups: _builtins.int) -> _Tensor:
+    """The channels of [N, C, ...] cut into groups, and then taken from each group in turn."""
+
+def cholesky(input: _Tensor, upper: _builtins.bool = ..., *, out: _Any = ...) -> _Tensor:
+    """The lower triangular L for which `L @ L.mH` is the input, or with `upper`, `L.mH`."""
+
+def cholesky_inverse(input: _Tensor, upper: _builtins.bool = ..., *, out: _Any = ...) -> _Tensor:
+    """The inverse of the matrix whose Cholesky factor is given."""
+
+def cholesky_solve(
+    input: _Tensor, input2: _Tensor, upper: _builtins.bool = ..., *, out: _Any = ...
+) -> _Tensor:
+    """X in `A @ X = input`, where `input2` is A's Cholesky factor."""
 
 def chunk(
     input: _Tensor, chunks: _builtins.int, dim: _builtins.int = ...
@@ -432,11 +1044,26 @@ def clamp(
 ) -> _Tensor:
     """The value, raised to `min` and then lowered to `max`."""
 
+def clamp_(
+    input: _Tensor,
+    min: _Tensor | _builtins.float | None = ...,
+    max: _Tensor | _builtins.float | None = ...,
+    *,
+    out: _Any = ...,
+) -> _Tensor:
+    """In place: The value, raised to `min` and then lowered to `max`."""
+
 def clamp_max(input: _Tensor, max: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
     """The value, lowered to `max`."""
 
+def clamp_max_(input: _Tensor, max: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
+    """In place: The value, lowered to `max`."""
+
 def clamp_min(input: _Tensor, min: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
     """The value, raised to `min`."""
+
+def clamp_min_(input: _Tensor, min: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
+    """In place: The value, raised to `min`."""
 
 def clip(
     input: _Tensor,
@@ -447,8 +1074,28 @@ def clip(
 ) -> _Tensor:
     """The value, raised to `min` and then lowered to `max`."""
 
+def clip_(
+    input: _Tensor,
+    min: _Tensor | _builtins.float | None = ...,
+    max: _Tensor | _builtins.float | None = ...,
+    *,
+    out: _Any = ...,
+) -> _Tensor:
+    """In place: The value, raised to `min` and then lowered to `max`."""
+
 def clone(input: _Tensor, *, memory_format: _memory_format = ...) -> _Tensor:
     """A copy in new memory, through which gradients flow."""
+
+def column_stack(tensors: _Tensors, *, out: _Any = ...) -> _Tensor:
+    """The tensors joined along their columns. A vector is one column."""
+
+def combinations(
+    input: _Tensor, r: _builtins.int = ..., with_replacement: _builtins.bool = ...
+) -> _Tensor:
+    """A row for each way to choose `r` of a vector's elements, in their order."""
+
+def complex(real: _Tensor, imag: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """Complex numbers with these real and imaginary parts."""
 
 def concat(tensors: _Tensors, dim: _builtins.int = ..., *, out: _Any = ...) -> _Tensor:
     """The tensors end to end along a dimension that they have."""
@@ -456,17 +1103,202 @@ def concat(tensors: _Tensors, dim: _builtins.int = ..., *, out: _Any = ...) -> _
 def concatenate(tensors: _Tensors, dim: _builtins.int = ..., *, out: _Any = ...) -> _Tensor:
     """The tensors end to end along a dimension that they have."""
 
+def conj(input: _Tensor) -> _Tensor:
+    """The conjugate. That of a complex tensor is a copy, and a real tensor is its own."""
+
+def conj_physical(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """A copy with the imaginary parts negated."""
+
+def constant_pad_nd(input: _Tensor, pad: _Sequence[_builtins.int], value: _Number = ...) -> _Tensor:
+    """With a border of one value. The widths are in pairs, from the last dimension backwards."""
+
+def conv1d(
+    input: _Tensor,
+    weight: _Tensor,
+    bias: _Tensor | None = ...,
+    stride: _Sizes = ...,
+    padding: _Sizes | _builtins.str = ...,
+    dilation: _Sizes = ...,
+    groups: _builtins.int = ...,
+) -> _Tensor:
+    """Slide filters of shape `[outputs, channels / groups, *kernel]` over the input.
+
+    The input is `[batch, channels, *sizes]`, or lacks the batch. The padding is of zeros, and
+    may be "valid" for none, or "same" to keep the sizes."""
+
+def conv2d(
+    input: _Tensor,
+    weight: _Tensor,
+    bias: _Tensor | None = ...,
+    stride: _Sizes = ...,
+    padding: _Sizes | _builtins.str = ...,
+    dilation: _Sizes = ...,
+    groups: _builtins.int = ...,
+) -> _Tensor:
+    """Slide filters of shape `[outputs, channels / groups, *kernel]` over the input.
+
+    The input is `[batch, channels, *sizes]`, or lacks the batch. The padding is of zeros, and
+    may be "valid" for none, or "same" to keep the sizes."""
+
+def conv3d(
+    input: _Tensor,
+    weight: _Tensor,
+    bias: _Tensor | None = ...,
+    stride: _Sizes = ...,
+    padding: _Sizes | _builtins.str = ...,
+    dilation: _Sizes = ...,
+    groups: _builtins.int = ...,
+) -> _Tensor:
+    """Slide filters of shape `[outputs, channels / groups, *kernel]` over the input.
+
+    The input is `[batch, channels, *sizes]`, or lacks the batch. The padding is of zeros, and
+    may be "valid" for none, or "same" to keep the sizes."""
+
+def conv_tbc(input: _Tensor, weight: _Tensor, bias: _Tensor, pad: _builtins.int = ...) -> _Tensor:
+    """`conv1d` on `[time, batch, channels]`, with a weight of shape `[kernel, channels,
+    outputs]`."""
+
+def conv_transpose1d(
+    input: _Tensor,
+    weight: _Tensor,
+    bias: _Tensor | None = ...,
+    stride: _Sizes = ...,
+    padding: _Sizes = ...,
+    output_padding: _Sizes = ...,
+    groups: _builtins.int = ...,
+    dilation: _Sizes = ...,
+) -> _Tensor:
+    """The adjoint of a convolution, with filters of shape `[channels, outputs / groups, ...]`.
+
+    Several sizes convolve to the input's. `output_padding` is added to the least of them."""
+
+def conv_transpose2d(
+    input: _Tensor,
+    weight: _Tensor,
+    bias: _Tensor | None = ...,
+    stride: _Sizes = ...,
+    padding: _Sizes = ...,
+    output_padding: _Sizes = ...,
+    groups: _builtins.int = ...,
+    dilation: _Sizes = ...,
+) -> _Tensor:
+    """The adjoint of a convolution, with filters of shape `[channels, outputs / groups, ...]`.
+
+    Several sizes convolve to the input's. `output_padding` is added to the least of them."""
+
+def conv_transpose3d(
+    input: _Tensor,
+    weight: _Tensor,
+    bias: _Tensor | None = ...,
+    stride: _Sizes = ...,
+    padding: _Sizes = ...,
+    output_padding: _Sizes = ...,
+    groups: _builtins.int = ...,
+    dilation: _Sizes = ...,
+) -> _Tensor:
+    """The adjoint of a convolution, with filters of shape `[channels, outputs / groups, ...]`.
+
+    Several sizes convolve to the input's. `output_padding` is added to the least of them."""
+
+def convolution(
+    input: _Tensor,
+    weight: _Tensor,
+    bias: _Tensor | None,
+    stride: _Sequence[_builtins.int],
+    padding: _Sequence[_builtins.int],
+    dilation: _Sequence[_builtins.int],
+    transposed: _builtins.bool,
+    output_padding: _Sequence[_builtins.int],
+    groups: _builtins.int,
+) -> _Tensor:
+    """Any of the convolutions of a batch, chosen by the weight's rank and by `transposed`."""
+
+def copysign(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
+    """The magnitude of `input` with the sign of `other`."""
+
+def corrcoef(input: _Tensor) -> _Tensor:
+    """Pearson's correlations of the rows, where each column is an observation."""
+
 def cos(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The cosine, of radians."""
+
+def cos_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The cosine, of radians."""
+
+def cosh(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The hyperbolic cosine."""
+
+def cosh_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The hyperbolic cosine."""
+
+def cosine_similarity(
+    x1: _Tensor, x2: _Tensor, dim: _builtins.int = ..., eps: _builtins.float = ...
+) -> _Tensor:
+    """The cosines of the angles between vectors along `dim`.
+
+    No norm is taken as less than `eps`."""
 
 def count_nonzero(input: _Tensor, dim: _Dims = ...) -> _Tensor:
     """How many elements are not zero, over some dimensions or all."""
 
+def cov(
+    input: _Tensor,
+    *,
+    correction: _builtins.int = ...,
+    fweights: _Tensor | None = ...,
+    aweights: _Tensor | None = ...,
+) -> _Tensor:
+    """The covariances of the rows, where each column is an observation.
+
+    `fweights` says how often each was made, and `aweights` how much it counts."""
+
+def cross(
+    input: _Tensor, other: _Tensor, dim: _builtins.int | None = ..., *, out: _Any = ...
+) -> _Tensor:
+    """Cross products of vectors along a dimension of size 3, by default the first such."""
+
+def cummax(input: _Tensor, dim: _builtins.int, *, out: _Any = ...) -> _Any:
+    """The greatest value so far along a dimension, and its last index. NaN wins."""
+
+def cummin(input: _Tensor, dim: _builtins.int, *, out: _Any = ...) -> _Any:
+    """The least value so far along a dimension, and its last index. NaN wins."""
+
+def cumprod(input: _Tensor, dim: _builtins.int, *, dtype: _DType = ..., out: _Any = ...) -> _Tensor:
+    """The running product along a dimension. Integers and bools give int64."""
+
 def cumsum(input: _Tensor, dim: _builtins.int, *, dtype: _DType = ..., out: _Any = ...) -> _Tensor:
     """The running sum along a dimension. Integers and bools give int64."""
 
+def cumulative_trapezoid(
+    y: _Tensor, x: _Tensor | None = ..., *, dx: _Number | None = ..., dim: _builtins.int = ...
+) -> _Tensor:
+    """`trapezoid` up to each sample but the first."""
+
+def deg2rad(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """Degrees as radians."""
+
+def deg2rad_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: Degrees as radians."""
+
+def det(input: _Tensor) -> _Tensor:
+    """The determinant of each matrix."""
+
+def detach(input: _Tensor) -> _Tensor:
+    """The same elements with no history."""
+
 def diag(input: _Tensor, diagonal: _builtins.int = ..., *, out: _Any = ...) -> _Tensor:
     """A copy of a matrix's diagonal, or a square matrix with a vector on that diagonal."""
+
+def diag_embed(
+    input: _Tensor,
+    offset: _builtins.int = ...,
+    dim1: _builtins.int = ...,
+    dim2: _builtins.int = ...,
+) -> _Tensor:
+    """Square matrices of zeros, each with a vector from the last dimension on a diagonal."""
+
+def diagflat(input: _Tensor, offset: _builtins.int = ...) -> _Tensor:
+    """A square matrix of zeros, with all the elements on a diagonal."""
 
 def diagonal(
     input: _Tensor,
@@ -475,6 +1307,35 @@ def diagonal(
     dim2: _builtins.int = ...,
 ) -> _Tensor:
     """A diagonal of two dimensions, as the last one. A positive offset is above the main one."""
+
+def diagonal_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `diagonal` gives, copied into contiguous memory."""
+
+def diagonal_scatter(
+    input: _Tensor,
+    src: _Tensor,
+    offset: _builtins.int = ...,
+    dim1: _builtins.int = ...,
+    dim2: _builtins.int = ...,
+) -> _Tensor:
+    """A copy with `src` in the part that `diagonal` shows."""
+
+def diff(
+    input: _Tensor,
+    n: _builtins.int = ...,
+    dim: _builtins.int = ...,
+    prepend: _Tensor | None = ...,
+    append: _Tensor | None = ...,
+    *,
+    out: _Any = ...,
+) -> _Tensor:
+    """Each element less the one before it, `n` times over, after joining on the two ends."""
+
+def digamma(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The derivative of `lgamma`."""
+
+def dist(input: _Tensor, other: _Tensor, p: _Number = ...) -> _Tensor:
+    """The p-norm of the difference."""
 
 def div(
     input: _Tensor | _builtins.float,
@@ -497,12 +1358,34 @@ def divide(
 def dot(input: _Tensor, tensor: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The sum of two vectors' products."""
 
+def dropout(input: _Tensor, p: _builtins.float, train: _builtins.bool) -> _Tensor:
+    """If `train`, zero each element with probability `p`, and divide the rest by `1 - p`."""
+
+def dropout_(input: _Tensor, p: _builtins.float, train: _builtins.bool) -> _Tensor:
+    """`dropout`, in place."""
+
+def dsplit(input: _Tensor, indices_or_sections: _Sections) -> _builtins.tuple[_Tensor, ...]:
+    """`tensor_split` along the third dimension. A count must divide it evenly."""
+
+def dstack(tensors: _Tensors, *, out: _Any = ...) -> _Tensor:
+    """The tensors joined along the third dimension, after `atleast_3d`."""
+
+def einsum(*args: _Any) -> _Tensor:
+    """A sum of products, as in `einsum("bij,jk->bik", a, b)`.
+
+    Labels that the result lacks are summed over. With no `->`, it has those that occur once, in
+    alphabetical order. The form `einsum(a, [0, 1], b, [1, 2], [0, 2])` takes numbers for labels.
+    Of three or more operands, the pair whose product is smallest goes first."""
+
 def empty(
     *args: _Any,
     size: _Any = ...,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
+    memory_format: _memory_format = ...,
     out: _Any = ...,
 ) -> _Tensor:
     """A tensor whose values are whatever its memory held."""
@@ -511,11 +1394,32 @@ def empty_like(
     input: _Tensor,
     *,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     memory_format: _memory_format = ...,
 ) -> _Tensor:
     """A tensor whose values are whatever its memory held, shaped like another."""
+
+def empty_permuted(
+    size: _Sequence[_builtins.int], physical_layout: _Sequence[_builtins.int], **options: _Any
+) -> _Tensor:
+    """An uninitialised tensor whose dimensions lie in memory in an order, from the outermost.
+
+    The options are those of `empty_strided`."""
+
+def empty_strided(
+    size: _Sequence[_builtins.int],
+    stride: _Sequence[_builtins.int],
+    *,
+    dtype: _DType = ...,
+    layout: _Layout = ...,
+    device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
+    requires_grad: _builtins.bool = ...,
+) -> _Tensor:
+    """An uninitialised tensor with the given strides."""
 
 def eq(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
     """Whether the two are equal."""
@@ -526,8 +1430,17 @@ def equal(input: _Tensor, other: _Tensor) -> _builtins.bool:
 def erf(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The error function."""
 
+def erf_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The error function."""
+
 def erfc(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """`1 - erf(input)`, accurate far from zero."""
+
+def erfc_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: `1 - erf(input)`, accurate far from zero."""
+
+def erfinv(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse of `erf`."""
 
 def exp(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """e to the power of the value."""
@@ -535,22 +1448,57 @@ def exp(input: _Tensor, *, out: _Any = ...) -> _Tensor:
 def exp2(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """2 to the power of the value."""
 
+def exp2_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: 2 to the power of the value."""
+
+def exp_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: e to the power of the value."""
+
+def expand_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `expand` gives, copied into contiguous memory."""
+
 def expm1(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """`exp(input) - 1`, accurate near zero."""
+
+def expm1_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: `exp(input) - 1`, accurate near zero."""
 
 def eye(
     n: _builtins.int,
     m: _builtins.int | None = ...,
     *,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     out: _Any = ...,
 ) -> _Tensor:
     """A matrix with ones on its diagonal and zeros elsewhere."""
 
+def feature_alpha_dropout(input: _Tensor, p: _builtins.float, train: _builtins.bool) -> _Tensor:
+    """`alpha_dropout` of whole channels of [N, C, ...]."""
+
+def feature_alpha_dropout_(input: _Tensor, p: _builtins.float, train: _builtins.bool) -> _Tensor:
+    """`feature_alpha_dropout`, in place."""
+
+def feature_dropout(input: _Tensor, p: _builtins.float, train: _builtins.bool) -> _Tensor:
+    """`dropout` of whole channels of [N, C, ...]."""
+
+def feature_dropout_(input: _Tensor, p: _builtins.float, train: _builtins.bool) -> _Tensor:
+    """`feature_dropout`, in place."""
+
+def fill(input: _Tensor, value: _Tensor | _builtins.float) -> _Tensor:
+    """A copy with every element set to one value."""
+
+def fill_(self: _Tensor, value: _Tensor | _builtins.float) -> _Tensor:
+    """Set every element to one value."""
+
 def fix(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The value rounded towards zero."""
+
+def fix_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The value rounded towards zero."""
 
 def flatten(
     input: _Tensor, start_dim: _builtins.int = ..., end_dim: _builtins.int = ...
@@ -560,25 +1508,66 @@ def flatten(
 def flip(input: _Tensor, dims: _geometry.Dims, *, out: _Any = ...) -> _Tensor:
     """A copy with the given dimensions reversed."""
 
+def fliplr(input: _Tensor) -> _Tensor:
+    """A copy with the columns in reverse order."""
+
+def flipud(input: _Tensor) -> _Tensor:
+    """A copy with the rows in reverse order."""
+
+def float_power(
+    input: _Tensor | _builtins.float, exponent: _Tensor | _builtins.float, *, out: _Any = ...
+) -> _Tensor:
+    """`input` to the power of `exponent`, in double precision."""
+
 def floor(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The value rounded down."""
+
+def floor_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The value rounded down."""
 
 def floor_divide(
     input: _Tensor | _builtins.float, other: _Tensor | _builtins.float, *, out: _Any = ...
 ) -> _Tensor:
     """The quotient, rounded down."""
 
+def fmax(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The larger of the two. NaN loses."""
+
+def fmin(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The smaller of the two. NaN loses."""
+
 def fmod(
     input: _Tensor | _builtins.float, other: _Tensor | _builtins.float, *, out: _Any = ...
 ) -> _Tensor:
     """What division towards zero leaves. It has the dividend's sign."""
+
+def frac(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """What `trunc` drops."""
+
+def frac_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: What `trunc` drops."""
+
+def frexp(input: _Tensor, *, out: _Any = ...) -> _Any:
+    """The value as `mantissa * 2 ** exponent`, with a mantissa's magnitude from 0.5 up to 1."""
+
+def frombuffer(
+    buffer: _Any,
+    *,
+    dtype: _dtypes.dtype,
+    count: _builtins.int = ...,
+    offset: _builtins.int = ...,
+    requires_grad: _builtins.bool = ...,
+) -> _Tensor:
+    """A vector on the memory of a buffer: `count` elements, or all, from `offset` bytes on."""
 
 def full(
     size: _Sequence[_builtins.int],
     fill_value: _Any,
     *,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     out: _Any = ...,
 ) -> _Tensor:
@@ -589,7 +1578,9 @@ def full_like(
     fill_value: _Any,
     *,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     memory_format: _memory_format = ...,
 ) -> _Tensor:
@@ -605,8 +1596,31 @@ def gather(
 ) -> _Tensor:
     """The elements at the given positions along a dimension, shaped like the index."""
 
+def gcd(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The greatest common divisor, which is 0 for two zeros."""
+
+def gcd_(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The greatest common divisor, which is 0 for two zeros."""
+
 def ge(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
     """Whether the first is at least the second."""
+
+def geqrf(input: _Tensor, *, out: _Any = ...) -> _Any:
+    """QR as LAPACK packs it: R with Householder vectors below it, and their scales."""
+
+def ger(input: _Tensor, vec2: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The matrix of every product of an element of one vector with one of the other."""
+
+def get_device(input: _Tensor) -> _builtins.int:
+    """The index of the tensor's device, or -1 for one that has none, such as the CPU."""
+
+def gradient(
+    input: _Tensor, *, spacing: _Any = ..., dim: _Dims = ..., edge_order: _builtins.int = ...
+) -> _builtins.tuple[_Tensor, ...]:
+    """The slope at each sample, for each of some dimensions or all.
+
+    `spacing` is the distance between samples, or a list with a distance or a vector of coordinates
+    for each dimension. At the ends the slope is that of a line, or with `edge_order=2` a parabola."""
 
 def greater(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
     """Whether the first is the larger."""
@@ -614,11 +1628,160 @@ def greater(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...
 def greater_equal(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
     """Whether the first is at least the second."""
 
+def grid_sampler(
+    input: _Tensor,
+    grid: _Tensor,
+    interpolation_mode: _builtins.int,
+    padding_mode: _builtins.int,
+    align_corners: _builtins.bool,
+) -> _Tensor:
+    """`nn.functional.grid_sample`, with its modes numbered from 0 in the order that it lists."""
+
+def grid_sampler_2d(
+    input: _Tensor,
+    grid: _Tensor,
+    interpolation_mode: _builtins.int,
+    padding_mode: _builtins.int,
+    align_corners: _builtins.bool,
+) -> _Tensor:
+    """`nn.functional.grid_sample`, with its modes numbered from 0 in the order that it lists."""
+
+def grid_sampler_3d(
+    input: _Tensor,
+    grid: _Tensor,
+    interpolation_mode: _builtins.int,
+    padding_mode: _builtins.int,
+    align_corners: _builtins.bool,
+) -> _Tensor:
+    """`nn.functional.grid_sample`, with its modes numbered from 0 in the order that it lists."""
+
+def group_norm(
+    input: _Tensor,
+    num_groups: _builtins.int,
+    weight: _Tensor | None = ...,
+    bias: _Tensor | None = ...,
+    eps: _builtins.float = ...,
+    cudnn_enabled: _builtins.bool = ...,
+) -> _Tensor:
+    """Normalise each group of a sample's channels, then apply each channel's weight and bias."""
+
+def gru(
+    input: _Tensor,
+    hx: _Any,
+    params: _Any,
+    has_biases: _Any,
+    num_layers: _Any,
+    dropout: _Any,
+    train: _Any,
+    bidirectional: _Any,
+    batch_first: _Any,
+) -> _builtins.tuple[_Tensor, ...]:
+    """The output and last state of gated recurrent units, with `params` in the order of the module's.
+
+    For a packed sequence, pass its data and batch sizes first, and no `batch_first`."""
+
+def gru_cell(
+    input: _Tensor,
+    hx: _Any,
+    w_ih: _Tensor,
+    w_hh: _Tensor,
+    b_ih: _Tensor | None = ...,
+    b_hh: _Tensor | None = ...,
+) -> _Any:
+    """The next state of gated recurrent units, after one step."""
+
 def gt(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
     """Whether the first is the larger."""
 
+def hamming_window(
+    window_length: _builtins.int,
+    periodic: _builtins.bool = ...,
+    alpha: _builtins.float = ...,
+    beta: _builtins.float = ...,
+    *,
+    dtype: _DType = ...,
+    layout: _Layout = ...,
+    device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
+    requires_grad: _builtins.bool = ...,
+) -> _Tensor:
+    """Hamming's window: a cosine of amplitude `beta`, raised by `alpha`."""
+
+def hann_window(
+    window_length: _builtins.int,
+    periodic: _builtins.bool = ...,
+    *,
+    dtype: _DType = ...,
+    layout: _Layout = ...,
+    device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
+    requires_grad: _builtins.bool = ...,
+) -> _Tensor:
+    """Hann's window: one raised cosine. A periodic one leaves out the sample at the far end."""
+
+def hardshrink(input: _Tensor, lambd: _Number = ..., *, out: _Any = ...) -> _Tensor:
+    """The value, or zero if it is within `lambd` of that."""
+
+def heaviside(input: _Tensor, values: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """1 above zero, 0 below it, and `values` at it."""
+
+def histc(
+    input: _Tensor,
+    bins: _builtins.int = ...,
+    min: _builtins.float = ...,
+    max: _builtins.float = ...,
+    *,
+    out: _Any = ...,
+) -> _Tensor:
+    """The counts in equal bins from `min` to `max`, or if they are equal, over the values'
+    range."""
+
+def histogram(
+    input: _Tensor,
+    bins: _Any = ...,
+    *,
+    range: _Range = ...,
+    weight: _Tensor | None = ...,
+    density: _builtins.bool = ...,
+    out: _Any = ...,
+) -> _Any:
+    """The count or weight in each bin, and the edges. `bins` is the edges, or how many equal bins
+    to make. A bin includes its lower edge, and the last one its upper edge too."""
+
+def histogramdd(
+    input: _Tensor,
+    bins: _Any,
+    range: _Range = ...,
+    weight: _Tensor | None = ...,
+    density: _builtins.bool = ...,
+) -> _Any:
+    """`histogram` of points, whose coordinates lie along the last dimension."""
+
+def hsplit(input: _Tensor, indices_or_sections: _Sections) -> _builtins.tuple[_Tensor, ...]:
+    """`tensor_split` along the columns, or along a vector. A count must divide them evenly."""
+
 def hstack(tensors: _Tensors, *, out: _Any = ...) -> _Tensor:
     """The tensors joined along their columns, or end to end if they are vectors."""
+
+def hypot(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """`sqrt(input ** 2 + other ** 2)`, though the squares be out of range."""
+
+def i0(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+
+def i0_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The modified Bessel function of the first kind, of order 0."""
+
+def igamma(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The share of the gamma function's integral at `input` that lies below `other`.
+
+    Only `other` has a gradient."""
+
+def igammac(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """`1 - igamma(input, other)`, accurate however small it is. Only `other` has a gradient."""
+
+def imag(input: _Tensor) -> _Tensor:
+    """A view of the imaginary parts."""
 
 def index_add(
     input: _Tensor,
@@ -647,11 +1810,68 @@ def index_put(
 ) -> _Tensor:
     """A copy with `values` where the indices point. The last one wins, unless they `accumulate`."""
 
+def index_put_(
+    self: _Tensor, indices: _Sequence[_Tensor], values: _Tensor, accumulate: _builtins.bool = ...
+) -> _Tensor:
+    """In place: `self[indices] = values`, or with `accumulate` a sum that counts every repeat."""
+
+def index_reduce(
+    input: _Tensor,
+    dim: _builtins.int,
+    index: _Tensor,
+    source: _Tensor,
+    reduce: _builtins.str,
+    *,
+    include_self: _builtins.bool = ...,
+    out: _Any = ...,
+) -> _Tensor:
+    """With each slice of `source` reduced into the slice that its index names.
+
+    `reduce` is "prod", "mean", "amax" or "amin"; `index_add` sums. Without `include_self`, the
+    input's slice stays only where nothing arrives."""
+
 def index_select(input: _Tensor, dim: _builtins.int, index: _Tensor, *, out: _Any = ...) -> _Tensor:
     """A copy of the slices along a dimension that a vector of indices names."""
 
+def inner(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The dot product of each row of one tensor with each row of the other."""
+
+def instance_norm(
+    input: _Tensor,
+    weight: _Tensor | None,
+    bias: _Tensor | None,
+    running_mean: _Tensor | None,
+    running_var: _Tensor | None,
+    use_input_stats: _builtins.bool,
+    momentum: _builtins.float,
+    eps: _builtins.float,
+    cudnn_enabled: _builtins.bool = ...,
+) -> _Tensor:
+    """`batch_norm` of each sample by itself. Running statistics follow the samples' average."""
+
+def inverse(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The inverse of each matrix. A singular one is an error."""
+
+def is_complex(input: _Tensor) -> _builtins.bool:
+    """Whether the dtype is a complex one."""
+
+def is_conj(input: _Tensor) -> _builtins.bool:
+    """Whether a conjugation has been put off, which it never is."""
+
 def is_floating_point(input: _Tensor) -> _builtins.bool:
     """Whether the dtype is a floating-point one."""
+
+def is_neg(input: _Tensor) -> _builtins.bool:
+    """Whether a negation has been put off, which it never is."""
+
+def is_nonzero(input: _Tensor) -> _builtins.bool:
+    """Whether the one element is other than zero."""
+
+def is_same_size(input: _Tensor, other: _Tensor) -> _builtins.bool:
+    """Whether the two have one shape."""
+
+def is_signed(input: _Tensor) -> _builtins.bool:
+    """Whether the dtype has negative numbers."""
 
 def isclose(
     input: _Tensor,
@@ -665,11 +1885,95 @@ def isclose(
 def isfinite(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """Whether the value is neither infinite nor NaN."""
 
+def isin(
+    elements: _Tensor | _builtins.float,
+    test_elements: _Tensor | _builtins.float,
+    *,
+    assume_unique: _builtins.bool = ...,
+    invert: _builtins.bool = ...,
+    out: _Any = ...,
+) -> _Tensor:
+    """Whether each element is among the others, or with `invert` is not.
+
+    `assume_unique` promises that neither holds a value twice, which may save time."""
+
 def isinf(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """Whether the value is infinite."""
 
 def isnan(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """Whether the value is NaN."""
+
+def isneginf(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """Whether the value is negative infinity."""
+
+def isposinf(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """Whether the value is positive infinity."""
+
+def isreal(input: _Tensor) -> _Tensor:
+    """Whether the imaginary part is zero."""
+
+def istft(
+    input: _Tensor,
+    n_fft: _builtins.int,
+    hop_length: _builtins.int | None = ...,
+    win_length: _builtins.int | None = ...,
+    window: _Tensor | None = ...,
+    center: _builtins.bool = ...,
+    normalized: _builtins.bool = ...,
+    onesided: _builtins.bool | None = ...,
+    length: _builtins.int | None = ...,
+    return_complex: _builtins.bool = ...,
+) -> _Tensor:
+    """The signal whose `stft` is nearest to the input, cut or padded to `length` samples.
+
+    The windows must leave no gap between frames."""
+
+def kaiser_window(
+    window_length: _builtins.int,
+    periodic: _builtins.bool = ...,
+    beta: _builtins.float = ...,
+    *,
+    dtype: _DType = ...,
+    layout: _Layout = ...,
+    device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
+    requires_grad: _builtins.bool = ...,
+) -> _Tensor:
+    """Kaiser's window, which narrows as `beta` grows."""
+
+def kron(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The Kronecker product: a block for each element of `input`, which is it times `other`."""
+
+def kthvalue(
+    input: _Tensor,
+    k: _builtins.int,
+    dim: _builtins.int = ...,
+    keepdim: _builtins.bool = ...,
+    *,
+    out: _Any = ...,
+) -> _Any:
+    """The `k`th smallest value along a dimension, counting from 1, and its index."""
+
+def layer_norm(
+    input: _Tensor,
+    normalized_shape: _Sequence[_builtins.int],
+    weight: _Tensor | None = ...,
+    bias: _Tensor | None = ...,
+    eps: _builtins.float = ...,
+) -> _Tensor:
+    """Scale the last dimensions to mean 0 and variance 1, then apply `weight` and `bias`."""
+
+def lcm(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The least common multiple, which is 0 if either is."""
+
+def lcm_(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The least common multiple, which is 0 if either is."""
+
+def ldexp(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """`input * 2 ** other`, though the power be out of range."""
+
+def ldexp_(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: `input * 2 ** other`, though the power be out of range."""
 
 def le(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
     """Whether the first is at most the second."""
@@ -685,17 +1989,24 @@ def less(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -
 def less_equal(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
     """Whether the first is at most the second."""
 
+def lgamma(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The logarithm of the gamma function's magnitude."""
+
 def linspace(
     start: _Any,
     end: _Any,
     steps: _builtins.int,
     *,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     out: _Any = ...,
 ) -> _Tensor:
-    """`steps` equally spaced values from `start` to `end`, both included."""
+    """`steps` equally spaced values from `start` to `end`, both included.
+
+    For an integer dtype, the two lose their fractions first."""
 
 def log(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The natural logarithm."""
@@ -703,16 +2014,40 @@ def log(input: _Tensor, *, out: _Any = ...) -> _Tensor:
 def log10(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The logarithm to base 10."""
 
+def log10_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The logarithm to base 10."""
+
 def log1p(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """`log(1 + input)`, accurate near zero."""
 
+def log1p_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: `log(1 + input)`, accurate near zero."""
+
 def log2(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The logarithm to base 2."""
+
+def log2_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The logarithm to base 2."""
+
+def log_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The natural logarithm."""
 
 def log_softmax(
     input: _Tensor, dim: _builtins.int, dtype: _DType = ..., *, out: _Any = ...
 ) -> _Tensor:
     """The logarithm of `softmax`, accurate even where that rounds to zero."""
+
+def logaddexp(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """`log(exp(input) + exp(other))`, without overflow."""
+
+def logaddexp2(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """`log2(2 ** input + 2 ** other)`, without overflow."""
+
+def logcumsumexp(input: _Tensor, dim: _builtins.int, *, out: _Any = ...) -> _Tensor:
+    """`log(cumsum(exp(input)))` along a dimension, without overflow."""
+
+def logdet(input: _Tensor) -> _Tensor:
+    """The logarithm of each determinant, which is NaN for a negative one."""
 
 def logical_and(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
     """Whether neither is zero."""
@@ -729,22 +2064,92 @@ def logical_xor(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
 def logit(input: _Tensor, eps: _builtins.float | None = ..., *, out: _Any = ...) -> _Tensor:
     """The inverse of `sigmoid`. With `eps`, the input is first kept that far from 0 and 1."""
 
+def logit_(input: _Tensor, eps: _builtins.float | None = ..., *, out: _Any = ...) -> _Tensor:
+    """In place: The inverse of `sigmoid`. With `eps`, the input is first kept that far from 0 and 1."""
+
+def logspace(
+    start: _Any,
+    end: _Any,
+    steps: _builtins.int,
+    base: _builtins.float = ...,
+    *,
+    dtype: _DType = ...,
+    layout: _Layout = ...,
+    device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
+    requires_grad: _builtins.bool = ...,
+    out: _Any = ...,
+) -> _Tensor:
+    """`base` to each of the powers that `linspace` gives."""
+
 def logsumexp(
     input: _Tensor, dim: _Dims, keepdim: _builtins.bool = ..., *, out: _Any = ...
 ) -> _Tensor:
     """`log(sum(exp(input)))` over some dimensions, without overflow."""
 
+def lstm(
+    input: _Tensor,
+    hx: _Any,
+    params: _Any,
+    has_biases: _Any,
+    num_layers: _Any,
+    dropout: _Any,
+    train: _Any,
+    bidirectional: _Any,
+    batch_first: _Any,
+) -> _builtins.tuple[_Tensor, ...]:
+    """The output and last state of a long short-term memory, with `params` in the order of the module's.
+
+    For a packed sequence, pass its data and batch sizes first, and no `batch_first`."""
+
+def lstm_cell(
+    input: _Tensor,
+    hx: _Any,
+    w_ih: _Tensor,
+    w_hh: _Tensor,
+    b_ih: _Tensor | None = ...,
+    b_hh: _Tensor | None = ...,
+) -> _Any:
+    """The next state of a long short-term memory, after one step."""
+
 def lt(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
     """Whether the first is the smaller."""
 
+def lu(
+    A: _Tensor, pivot: _builtins.bool = ..., get_infos: _builtins.bool = ..., *, out: _Any = ...
+) -> _Any:
+    """L and U in one matrix, the row swaps, and if asked for, the first zero pivot's position."""
+
+def lu_solve(input: _Tensor, LU_data: _Tensor, LU_pivots: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """X in `A @ X = input`, from `linalg.lu_factor(A)`."""
+
+def lu_unpack(
+    LU_data: _Tensor,
+    LU_pivots: _Tensor,
+    unpack_data: _builtins.bool = ...,
+    unpack_pivots: _builtins.bool = ...,
+    *,
+    out: _Any = ...,
+) -> _Any:
+    """P, L and U from what `linalg.lu_factor` gave. Those not asked for are empty."""
+
 def masked_fill(input: _Tensor, mask: _Tensor, value: _Tensor | _builtins.float) -> _Tensor:
     """`value` where the mask is true, and `input` elsewhere."""
+
+def masked_scatter(input: _Tensor, mask: _Tensor, source: _Tensor) -> _Tensor:
+    """With the elements of `source`, one after another, where the mask is true."""
 
 def masked_select(input: _Tensor, mask: _Tensor, *, out: _Any = ...) -> _Tensor:
     """A vector of the elements where the mask is true. The two are broadcast together."""
 
 def matmul(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The matrix product. Vectors count as a row or a column, and leading dimensions broadcast."""
+
+def matrix_exp(input: _Tensor) -> _Tensor:
+    """The exponential of each matrix: the sum of its powers over their factorials."""
+
+def matrix_power(input: _Tensor, n: _builtins.int, *, out: _Any = ...) -> _Tensor:
+    """Each matrix times itself, with `n` factors. A negative `n` takes the inverse."""
 
 def max(
     input: _Tensor,
@@ -755,6 +2160,46 @@ def max(
     out: _Any = ...,
 ) -> _Any:
     """The greatest element; with `dim`, the values and first indices along it; with a second tensor, their elementwise `maximum`."""
+
+def max_pool1d(
+    input: _Tensor,
+    kernel_size: _Sizes,
+    stride: _Sizes | None = ...,
+    padding: _Sizes = ...,
+    dilation: _Sizes = ...,
+    ceil_mode: _builtins.bool = ...,
+) -> _Tensor:
+    """The greatest element under each position of a window. The stride defaults to its size."""
+
+def max_pool1d_with_indices(
+    input: _Tensor,
+    kernel_size: _Sizes,
+    stride: _Sizes | None = ...,
+    padding: _Sizes = ...,
+    dilation: _Sizes = ...,
+    ceil_mode: _builtins.bool = ...,
+) -> _builtins.tuple[_Tensor, _Tensor]:
+    """The greatest element under each position of a window, and its index in the channel."""
+
+def max_pool2d(
+    input: _Tensor,
+    kernel_size: _Sizes,
+    stride: _Sizes | None = ...,
+    padding: _Sizes = ...,
+    dilation: _Sizes = ...,
+    ceil_mode: _builtins.bool = ...,
+) -> _Tensor:
+    """The greatest element under each position of a window. The stride defaults to its size."""
+
+def max_pool3d(
+    input: _Tensor,
+    kernel_size: _Sizes,
+    stride: _Sizes | None = ...,
+    padding: _Sizes = ...,
+    dilation: _Sizes = ...,
+    ceil_mode: _builtins.bool = ...,
+) -> _Tensor:
+    """The greatest element under each position of a window. The stride defaults to its size."""
 
 def maximum(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The larger of the two. NaN wins."""
@@ -768,6 +2213,20 @@ def mean(
     out: _Any = ...,
 ) -> _Tensor:
     """The average over some dimensions, or all. That of no elements is NaN."""
+
+def median(
+    input: _Tensor,
+    dim: _builtins.int | None = ...,
+    keepdim: _builtins.bool = ...,
+    *,
+    out: _Any = ...,
+) -> _Any:
+    """The middle value, or the lower of two; with `dim`, the values and indices along it. NaN wins."""
+
+def meshgrid(*tensors: _Any, indexing: _builtins.str | None = ...) -> _builtins.tuple[_Tensor, ...]:
+    """Each vector along a dimension of its own, expanded along those of the others.
+
+    With `indexing="xy"` instead of "ij", the first two dimensions are exchanged."""
 
 def min(
     input: _Tensor,
@@ -785,11 +2244,19 @@ def minimum(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
 def mm(input: _Tensor, mat2: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The product of two matrices."""
 
+def mode(
+    input: _Tensor, dim: _builtins.int = ..., keepdim: _builtins.bool = ..., *, out: _Any = ...
+) -> _Any:
+    """The most frequent value along a dimension, or the least of them, and its last index."""
+
 def moveaxis(input: _Tensor, source: _Dims, destination: _Dims) -> _Tensor:
     """With some dimensions moved to new places, and the others kept in order."""
 
 def movedim(input: _Tensor, source: _Dims, destination: _Dims) -> _Tensor:
     """With some dimensions moved to new places, and the others kept in order."""
+
+def msort(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The values in order along the first dimension."""
 
 def mul(
     input: _Tensor | _builtins.float, other: _Tensor | _builtins.float, *, out: _Any = ...
@@ -816,6 +2283,9 @@ def multiply(
 def mv(input: _Tensor, vec: _Tensor, *, out: _Any = ...) -> _Tensor:
     """A matrix times a vector."""
 
+def mvlgamma(input: _Tensor, p: _builtins.int, *, out: _Any = ...) -> _Tensor:
+    """The logarithm of the multivariate gamma function in `p` dimensions."""
+
 def nan_to_num(
     input: _Tensor,
     nan: _builtins.float | None = ...,
@@ -826,10 +2296,108 @@ def nan_to_num(
 ) -> _Tensor:
     """NaN replaced by `nan`, and the infinities by the dtype's extremes or the given values."""
 
+def nan_to_num_(
+    input: _Tensor,
+    nan: _builtins.float | None = ...,
+    posinf: _builtins.float | None = ...,
+    neginf: _builtins.float | None = ...,
+    *,
+    out: _Any = ...,
+) -> _Tensor:
+    """In place: NaN replaced by `nan`, and the infinities by the dtype's extremes or the given values."""
+
+def nanmean(
+    input: _Tensor,
+    dim: _Dims = ...,
+    keepdim: _builtins.bool = ...,
+    *,
+    dtype: _DType = ...,
+    out: _Any = ...,
+) -> _Tensor:
+    """The average over some dimensions, or all, with NaN left out."""
+
+def nanmedian(
+    input: _Tensor,
+    dim: _builtins.int | None = ...,
+    keepdim: _builtins.bool = ...,
+    *,
+    out: _Any = ...,
+) -> _Any:
+    """The middle value, or the lower of two; with `dim`, the values and indices along it. NaN is left out."""
+
+def nanquantile(
+    input: _Tensor,
+    q: _Tensor | _builtins.float,
+    dim: _builtins.int | None = ...,
+    keepdim: _builtins.bool = ...,
+    *,
+    interpolation: _builtins.str = ...,
+    out: _Any = ...,
+) -> _Tensor:
+    """The value below which the share `q` of the elements lie, along a dimension or of all. If `q` is a vector, it gives the result's first dimension. NaN is left out."""
+
+def nansum(
+    input: _Tensor,
+    dim: _Dims = ...,
+    keepdim: _builtins.bool = ...,
+    *,
+    dtype: _DType = ...,
+    out: _Any = ...,
+) -> _Tensor:
+    """The sum over some dimensions, or all, with NaN left out."""
+
 def narrow(
     input: _Tensor, dim: _builtins.int, start: _builtins.int, length: _builtins.int
 ) -> _Tensor:
     """`length` positions along a dimension, from `start` on."""
+
+def narrow_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `narrow` gives, copied into contiguous memory."""
+
+def native_batch_norm(
+    input: _Tensor,
+    weight: _Tensor | None,
+    bias: _Tensor | None,
+    running_mean: _Tensor | None,
+    running_var: _Tensor | None,
+    training: _builtins.bool,
+    momentum: _builtins.float,
+    eps: _builtins.float,
+    *,
+    out: _Any = ...,
+) -> _builtins.tuple[_Tensor, _Tensor, _Tensor]:
+    """`batch_norm`, and the batch's means and reciprocal deviations, which have no gradients.
+
+    Those two are empty unless training."""
+
+def native_channel_shuffle(input: _Tensor, groups: _builtins.int) -> _Tensor:
+    """The channels of [N, C, ...] cut into groups, and then taken from each group in turn."""
+
+def native_dropout(
+    input: _Tensor, p: _builtins.float, train: _builtins.bool | None
+) -> _builtins.tuple[_Tensor, _Tensor]:
+    """A new tensor with `dropout`'s result, and which elements it kept. None means to train."""
+
+def native_group_norm(
+    input: _Tensor,
+    weight: _Tensor | None,
+    bias: _Tensor | None,
+    N: _builtins.int,
+    C: _builtins.int,
+    HxW: _builtins.int,
+    group: _builtins.int,
+    eps: _builtins.float,
+) -> _builtins.tuple[_Tensor, _Tensor, _Tensor]:
+    """`group_norm` of the input seen as `[N, C, HxW]`, and the means and reciprocal deviations."""
+
+def native_layer_norm(
+    input: _Tensor,
+    normalized_shape: _Sequence[_builtins.int],
+    weight: _Tensor | None,
+    bias: _Tensor | None,
+    eps: _builtins.float,
+) -> _builtins.tuple[_Tensor, _Tensor, _Tensor]:
+    """`layer_norm`, and the means and reciprocal deviations, which have no gradients."""
 
 def ne(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -> _Tensor:
     """Whether the two differ."""
@@ -837,11 +2405,25 @@ def ne(input: _Tensor, other: _Tensor | _builtins.float, *, out: _Any = ...) -> 
 def neg(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The value with the opposite sign."""
 
+def neg_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The value with the opposite sign."""
+
 def negative(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The value with the opposite sign."""
 
+def negative_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The value with the opposite sign."""
+
+def nextafter(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The next number that the dtype has after `input`, in the direction of `other`."""
+
 def nonzero(input: _Tensor, *, out: _Tensor | None = ..., as_tuple: _builtins.bool = ...) -> _Any:
     """Like `argwhere`. With `as_tuple`, a vector of positions for each dimension instead."""
+
+def nonzero_static(
+    input: _Tensor, *, size: _builtins.int, fill_value: _builtins.int = ..., out: _Any = ...
+) -> _Tensor:
+    """The first `size` rows of `argwhere`. If there are too few, the rest hold `fill_value`."""
 
 def norm(
     input: _Tensor,
@@ -852,7 +2434,9 @@ def norm(
     *,
     out: _Any = ...,
 ) -> _Tensor:
-    """The p-norm over some dimensions, or all, taken together as one vector. "fro" is 2."""
+    """The p-norm over some dimensions, or all, taken together as one vector.
+
+    "fro" is 2, and "nuc" is the sum of the singular values of the matrices in two dimensions."""
 
 def normal(
     mean: _Any = ...,
@@ -861,7 +2445,9 @@ def normal(
     *,
     generator: _Source = ...,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     out: _Any = ...,
 ) -> _Tensor:
@@ -879,8 +2465,11 @@ def ones(
     *args: _Any,
     size: _Any = ...,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
+    memory_format: _memory_format = ...,
     out: _Any = ...,
 ) -> _Tensor:
     """A tensor of ones."""
@@ -889,22 +2478,87 @@ def ones_like(
     input: _Tensor,
     *,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     memory_format: _memory_format = ...,
 ) -> _Tensor:
     """A tensor of ones, shaped like another."""
 
+def orgqr(input: _Tensor, input2: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The leading columns of Q, from the reflections that `geqrf` gave."""
+
+def ormqr(
+    input: _Tensor,
+    input2: _Tensor,
+    input3: _Tensor,
+    left: _builtins.bool = ...,
+    transpose: _builtins.bool = ...,
+    *,
+    out: _Any = ...,
+) -> _Tensor:
+    """`Q @ input3`, or unless `left`, `input3 @ Q`, from the reflections that `geqrf` gave.
+
+    With `transpose`, `Q.mH` stands for Q."""
+
 def outer(input: _Tensor, vec2: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The matrix of every product of an element of one vector with one of the other."""
 
+def pairwise_distance(
+    x1: _Tensor,
+    x2: _Tensor,
+    p: _builtins.float = ...,
+    eps: _builtins.float = ...,
+    keepdim: _builtins.bool = ...,
+) -> _Tensor:
+    """The p-norm of `x1 - x2 + eps` along the last dimension."""
+
+def pca_lowrank(
+    A: _Tensor,
+    q: _builtins.int | None = ...,
+    center: _builtins.bool = ...,
+    niter: _builtins.int = ...,
+) -> _builtins.tuple[_Tensor, ...]:
+    """`svd_lowrank` of the rows, less their mean if `center`. V holds the principal directions."""
+
+def pdist(input: _Tensor, p: _builtins.float = ...) -> _Tensor:
+    """The p-norm distance of each row of a matrix from each later row, in row-major order."""
+
 def permute(input: _Tensor, dims: _Sequence[_builtins.int]) -> _Tensor:
     """With the dimensions in the given order."""
+
+def permute_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `permute` gives, copied into contiguous memory."""
+
+def pinverse(input: _Tensor, rcond: _builtins.float = ...) -> _Tensor:
+    """The pseudo-inverse, without the singular values below `rcond` times the largest."""
+
+def pixel_shuffle(input: _Tensor, upscale_factor: _builtins.int) -> _Tensor:
+    """From [..., C * r * r, H, W] to [..., C, H * r, W * r]: channels become squares of pixels."""
+
+def pixel_unshuffle(input: _Tensor, downscale_factor: _builtins.int) -> _Tensor:
+    """Undoes `pixel_shuffle`: each square of pixels becomes channels."""
+
+def poisson(input: _Tensor, generator: _Source = ...) -> _Tensor:
+    """A count from the Poisson distribution for each rate. The gradient is zero."""
+
+def polar(abs: _Tensor, angle: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """Complex numbers with these magnitudes and angles."""
+
+def polygamma(n: _builtins.int, input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The `n`th derivative of `digamma`."""
+
+def positive(input: _Tensor) -> _Tensor:
+    """The tensor itself."""
 
 def pow(
     input: _Tensor | _builtins.float, exponent: _Tensor | _builtins.float, *, out: _Any = ...
 ) -> _Tensor:
     """`input` to the power of `exponent`."""
+
+def prelu(input: _Tensor, weight: _Tensor) -> _Tensor:
+    """`leaky_relu` with a tensor of slopes: one in all, or one for each index of dimension 1."""
 
 def prod(
     input: _Tensor,
@@ -916,12 +2570,44 @@ def prod(
 ) -> _Tensor:
     """The product over some dimensions, or all. Integers and bools are multiplied as int64."""
 
+def put(
+    input: _Tensor,
+    index: _Tensor,
+    source: _Tensor,
+    accumulate: _builtins.bool = ...,
+    *,
+    out: _Any = ...,
+) -> _Tensor:
+    """With the elements of `source` where `take` would read, or with them added there."""
+
+def qr(input: _Tensor, some: _builtins.bool = ..., *, out: _Any = ...) -> _Any:
+    """Q with orthonormal columns, square unless `some`, and an upper triangular R."""
+
+def quantile(
+    input: _Tensor,
+    q: _Tensor | _builtins.float,
+    dim: _builtins.int | None = ...,
+    keepdim: _builtins.bool = ...,
+    *,
+    interpolation: _builtins.str = ...,
+    out: _Any = ...,
+) -> _Tensor:
+    """The value below which the share `q` of the elements lie, along a dimension or of all. If `q` is a vector, it gives the result's first dimension. NaN wins."""
+
+def rad2deg(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """Radians as degrees."""
+
+def rad2deg_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: Radians as degrees."""
+
 def rand(
     *args: _Any,
     size: _Any = ...,
     generator: _Source = ...,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     out: _Any = ...,
 ) -> _Tensor:
@@ -932,7 +2618,9 @@ def rand_like(
     *,
     generator: _Source = ...,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     memory_format: _memory_format = ...,
 ) -> _Tensor:
@@ -945,7 +2633,9 @@ def randint(
     *,
     generator: _Source = ...,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     out: _Any = ...,
 ) -> _Tensor:
@@ -958,7 +2648,9 @@ def randint_like(
     *,
     generator: _Source = ...,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     memory_format: _memory_format = ...,
 ) -> _Tensor:
@@ -971,7 +2663,9 @@ def randn(
     size: _Any = ...,
     generator: _Source = ...,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     out: _Any = ...,
 ) -> _Tensor:
@@ -982,7 +2676,9 @@ def randn_like(
     *,
     generator: _Source = ...,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     memory_format: _memory_format = ...,
 ) -> _Tensor:
@@ -993,7 +2689,9 @@ def randperm(
     *,
     generator: _Source = ...,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     out: _Any = ...,
 ) -> _Tensor:
@@ -1002,16 +2700,30 @@ def randperm(
 def ravel(input: _Tensor) -> _Tensor:
     """All the elements in one contiguous dimension."""
 
+def real(input: _Tensor) -> _Tensor:
+    """A view of the real parts. A real tensor is its own."""
+
 def reciprocal(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """One over the value."""
 
+def reciprocal_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: One over the value."""
+
 def relu(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The value if it is positive, and otherwise zero."""
+
+def relu_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The value if it is positive, and otherwise zero."""
 
 def remainder(
     input: _Tensor | _builtins.float, other: _Tensor | _builtins.float, *, out: _Any = ...
 ) -> _Tensor:
     """What floor division leaves. It has the divisor's sign."""
+
+def renorm(
+    input: _Tensor, p: _Number, dim: _builtins.int, maxnorm: _Number, *, out: _Any = ...
+) -> _Tensor:
+    """Each slice across `dim`, scaled down if its p-norm is above `maxnorm`."""
 
 def repeat_interleave(
     input: _Tensor,
@@ -1028,20 +2740,133 @@ def repeat_interleave(
 def reshape(input: _Tensor, *sizes: _Any, shape: _Sequence[_builtins.int] | None = ...) -> _Tensor:
     """The same elements under another shape: a view if that is possible, and otherwise a copy."""
 
+def resize_as_(
+    input: _Tensor, the_template: _Tensor, *, memory_format: _memory_format | None = ...
+) -> _Tensor:
+    """`resize_` to the shape of another tensor."""
+
+def resolve_conj(input: _Tensor) -> _Tensor:
+    """The tensor itself, since no conjugation is ever put off."""
+
+def resolve_neg(input: _Tensor) -> _Tensor:
+    """The tensor itself, since no negation is ever put off."""
+
 def result_type(tensor1: _Any, tensor2: _Any) -> _dtype:
     """The dtype that arithmetic on two tensors or numbers gives."""
+
+def rms_norm(
+    input: _Tensor,
+    normalized_shape: _Sequence[_builtins.int],
+    weight: _Tensor | None = ...,
+    eps: _builtins.float | None = ...,
+) -> _Tensor:
+    """Scale the last dimensions to a mean square of 1, then multiply by `weight`.
+
+    `eps` is added to the mean square. By default it is the machine epsilon of float32, or of
+    float64 for that dtype."""
+
+def rnn_relu(
+    input: _Tensor,
+    hx: _Any,
+    params: _Any,
+    has_biases: _Any,
+    num_layers: _Any,
+    dropout: _Any,
+    train: _Any,
+    bidirectional: _Any,
+    batch_first: _Any,
+) -> _builtins.tuple[_Tensor, ...]:
+    """The output and last state of an Elman network with ReLU, with `params` in the order of the module's.
+
+    For a packed sequence, pass its data and batch sizes first, and no `batch_first`."""
+
+def rnn_relu_cell(
+    input: _Tensor,
+    hx: _Any,
+    w_ih: _Tensor,
+    w_hh: _Tensor,
+    b_ih: _Tensor | None = ...,
+    b_hh: _Tensor | None = ...,
+) -> _Any:
+    """The next state of an Elman network with ReLU, after one step."""
+
+def rnn_tanh(
+    input: _Tensor,
+    hx: _Any,
+    params: _Any,
+    has_biases: _Any,
+    num_layers: _Any,
+    dropout: _Any,
+    train: _Any,
+    bidirectional: _Any,
+    batch_first: _Any,
+) -> _builtins.tuple[_Tensor, ...]:
+    """The output and last state of an Elman network with tanh, with `params` in the order of the module's.
+
+    For a packed sequence, pass its data and batch sizes first, and no `batch_first`."""
+
+def rnn_tanh_cell(
+    input: _Tensor,
+    hx: _Any,
+    w_ih: _Tensor,
+    w_hh: _Tensor,
+    b_ih: _Tensor | None = ...,
+    b_hh: _Tensor | None = ...,
+) -> _Any:
+    """The next state of an Elman network with tanh, after one step."""
 
 def roll(input: _Tensor, shifts: _geometry.Dims, dims: _geometry.Dims = ...) -> _Tensor:
     """The elements moved along dimensions, coming round at the end. With no `dims`, as if flat."""
 
+def rot90(input: _Tensor, k: _builtins.int = ..., dims: _Sequence[_builtins.int] = ...) -> _Tensor:
+    """A copy turned by `k` quarters, from the first of two dimensions towards the second."""
+
 def round(input: _Tensor, *, decimals: _builtins.int = ..., out: _Any = ...) -> _Tensor:
     """The nearest value with that many decimals. Ties go to the even digit."""
+
+def round_(input: _Tensor, *, decimals: _builtins.int = ..., out: _Any = ...) -> _Tensor:
+    """In place: The nearest value with that many decimals. Ties go to the even digit."""
+
+def row_stack(tensors: _Tensors, *, out: _Any = ...) -> _Tensor:
+    """The tensors joined along their rows. A vector is one row."""
+
+def rrelu(
+    input: _Tensor,
+    lower: _Number = ...,
+    upper: _Number = ...,
+    training: _builtins.bool = ...,
+    generator: _Generator | None = ...,
+) -> _Tensor:
+    """`leaky_relu` with slopes between two bounds: drawn in training, and otherwise the middle."""
+
+def rrelu_(
+    input: _Tensor,
+    lower: _Number = ...,
+    upper: _Number = ...,
+    training: _builtins.bool = ...,
+    generator: _Generator | None = ...,
+) -> _Tensor:
+    """`rrelu`, in place."""
 
 def rsqrt(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """One over the square root."""
 
+def rsqrt_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: One over the square root."""
+
 def rsub(input: _Tensor, other: _Tensor | _builtins.float, alpha: _Number = ...) -> _Tensor:
     """`other - alpha * input`."""
+
+def scalar_tensor(
+    s: _Any,
+    *,
+    dtype: _DType = ...,
+    layout: _Layout = ...,
+    device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
+    requires_grad: _builtins.bool = ...,
+) -> _Tensor:
+    """A tensor of no dimensions, of the default floating-point dtype unless another is given."""
 
 def scatter(
     input: _Tensor,
@@ -1095,14 +2920,70 @@ def searchsorted(
 def select(input: _Tensor, dim: _builtins.int, index: _builtins.int) -> _Tensor:
     """One position along a dimension, which disappears."""
 
+def select_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `select` gives, copied into contiguous memory."""
+
+def select_scatter(
+    input: _Tensor, src: _Tensor, dim: _builtins.int, index: _builtins.int
+) -> _Tensor:
+    """A copy with `src` in the part that `select` shows."""
+
+def selu(input: _Tensor) -> _Tensor:
+    """`elu`, scaled so that a standard normal input keeps its mean and variance."""
+
+def selu_(input: _Tensor) -> _Tensor:
+    """`selu`, in place."""
+
+def sgn(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The value over its magnitude, and zero for zero."""
+
 def sigmoid(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """`1 / (1 + exp(-input))`."""
+
+def sigmoid_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: `1 / (1 + exp(-input))`."""
 
 def sign(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """-1, 0 or 1. NaN gives 0."""
 
+def signbit(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """Whether the sign is negative, as it is for -0."""
+
 def sin(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The sine, of radians."""
+
+def sin_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The sine, of radians."""
+
+def sinc(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """`sin(pi * input) / (pi * input)`, which is 1 at 0."""
+
+def sinc_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: `sin(pi * input) / (pi * input)`, which is 1 at 0."""
+
+def sinh(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The hyperbolic sine."""
+
+def sinh_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The hyperbolic sine."""
+
+def slice_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """A contiguous copy of `start:end:step` along `dim`, which comes before those three."""
+
+def slice_scatter(
+    input: _Tensor,
+    src: _Tensor,
+    dim: _builtins.int = ...,
+    start: _builtins.int | None = ...,
+    end: _builtins.int | None = ...,
+    step: _builtins.int = ...,
+    *,
+    out: _Any = ...,
+) -> _Tensor:
+    """A copy with `src` at `start:end:step` along a dimension."""
+
+def slogdet(input: _Tensor, *, out: _Any = ...) -> _Any:
+    """Each determinant's sign and the logarithm of its size, which do not overflow."""
 
 def softmax(input: _Tensor, dim: _builtins.int, dtype: _DType = ..., *, out: _Any = ...) -> _Tensor:
     """The exponentials, scaled to sum to 1 along a dimension. `dtype` converts the input first."""
@@ -1143,19 +3024,34 @@ def split(
 ) -> _builtins.tuple[_Tensor, ...]:
     """Consecutive views of the given sizes, or of one size with the last perhaps shorter."""
 
+def split_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `split` gives, copied into contiguous memory."""
+
 def split_with_sizes(
     input: _Tensor, split_sizes: _Sequence[_builtins.int], dim: _builtins.int = ...
 ) -> tuple[_Tensor, ...]:
     """Consecutive parts of the given sizes."""
 
+def split_with_sizes_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `split_with_sizes` gives, copied into contiguous memory."""
+
 def sqrt(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The square root."""
+
+def sqrt_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The square root."""
 
 def square(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The value times itself."""
 
+def square_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The value times itself."""
+
 def squeeze(input: _Tensor, dim: _geometry.Dims = ...) -> _Tensor:
     """Without the dimensions of size 1: all of them, or those among `dim`."""
+
+def squeeze_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `squeeze` gives, copied into contiguous memory."""
 
 def stack(tensors: _Tensors, dim: _builtins.int = ..., *, out: _Any = ...) -> _Tensor:
     """Tensors of one shape, side by side along a new dimension."""
@@ -1180,6 +3076,26 @@ def std_mean(
     correction: _Number | None = ...,
 ) -> _Any:
     """The standard deviation and the mean. The divisor is the count less `correction`, by default 1."""
+
+def stft(
+    input: _Tensor,
+    n_fft: _builtins.int,
+    hop_length: _builtins.int | None = ...,
+    win_length: _builtins.int | None = ...,
+    window: _Tensor | None = ...,
+    center: _builtins.bool = ...,
+    pad_mode: _builtins.str = ...,
+    normalized: _builtins.bool = ...,
+    onesided: _builtins.bool | None = ...,
+    return_complex: _builtins.bool | None = ...,
+    align_to_window: _builtins.bool | None = ...,
+) -> _Tensor:
+    """The spectra of windowed frames of `n_fft` samples, as [batch, frequency, frame].
+
+    With `center`, the signal is padded so that frame `t` is centred on sample `t * hop_length`.
+    Otherwise the frame starts there, or its window does with `align_to_window`. Real input gives
+    no negative frequencies, unless `onesided` is false. Without `return_complex`, the parts of each
+    number lie along one more dimension."""
 
 def sub(
     input: _Tensor | _builtins.float,
@@ -1209,6 +3125,23 @@ def sum(
 ) -> _Tensor:
     """The sum over some dimensions, or all. Integers and bools are added as int64."""
 
+def svd(
+    input: _Tensor, some: _builtins.bool = ..., compute_uv: _builtins.bool = ..., *, out: _Any = ...
+) -> _Any:
+    """U, S and V, for which `U @ diag(S) @ V.mH` is the input.
+
+    Unless `some`, U and V are square. Unless `compute_uv`, they are squares of zeros."""
+
+def svd_lowrank(
+    A: _Tensor,
+    q: _builtins.int | None = ...,
+    niter: _builtins.int | None = ...,
+    M: _Tensor | None = ...,
+) -> _builtins.tuple[_Tensor, ...]:
+    """U, S and V for about the `q` largest singular values of `A - M`, from random probes.
+
+    Each of the `niter` iterations sharpens the estimate."""
+
 def swapaxes(input: _Tensor, dim0: _builtins.int, dim1: _builtins.int) -> _Tensor:
     """With two dimensions exchanged."""
 
@@ -1217,6 +3150,9 @@ def swapdims(input: _Tensor, dim0: _builtins.int, dim1: _builtins.int) -> _Tenso
 
 def t(input: _Tensor) -> _Tensor:
     """A matrix's transpose. A vector or a scalar stays as it is."""
+
+def t_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `t` gives, copied into contiguous memory."""
 
 def take(input: _Tensor, index: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The elements at the given positions in row-major order, shaped like the index."""
@@ -1229,13 +3165,40 @@ def take_along_dim(
 def tan(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The tangent, of radians."""
 
+def tan_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The tangent, of radians."""
+
 def tanh(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The hyperbolic tangent."""
 
+def tanh_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The hyperbolic tangent."""
+
 def tensor(
-    data: _Any, *, dtype: _DType = ..., device: _Device = ..., requires_grad: _builtins.bool = ...
+    data: _Any,
+    *,
+    dtype: _DType = ...,
+    device: _Device = ...,
+    requires_grad: _builtins.bool = ...,
+    pin_memory: _builtins.bool = ...,
 ) -> _Tensor:
     """A copy of a number, nested lists, an array or a tensor, with no history."""
+
+def tensor_split(
+    input: _Tensor, indices_or_sections: _Sections | _Tensor, dim: _builtins.int = ...
+) -> _builtins.tuple[_Tensor, ...]:
+    """Views along a dimension: so many of nearly one size, or those between the given positions."""
+
+def tensordot(a: _Tensor, b: _Tensor, dims: _Any = ..., *, out: _Any = ...) -> _Tensor:
+    """Products summed over pairs of dimensions.
+
+    `dims` is two lists of them, or a count of the last in `a` and the first in `b`."""
+
+def threshold(input: _Tensor, threshold: _Number, value: _Number, *, out: _Any = ...) -> _Tensor:
+    """The input if it is above the threshold, and otherwise `value`."""
+
+def threshold_(input: _Tensor, threshold: _Number, value: _Number) -> _Tensor:
+    """`threshold`, in place."""
 
 def tile(input: _Tensor, dims: _Sequence[_builtins.int]) -> _Tensor:
     """Like `repeat`, with the counts that are missing in front taken as 1."""
@@ -1253,8 +3216,35 @@ def topk(
 
     They come in order, which `sorted=True` demands and `sorted=False` allows. Ties go to the first."""
 
+def trace(input: _Tensor) -> _Tensor:
+    """The sum of a matrix's diagonal."""
+
 def transpose(input: _Tensor, dim0: _builtins.int, dim1: _builtins.int) -> _Tensor:
     """With two dimensions exchanged."""
+
+def transpose_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `transpose` gives, copied into contiguous memory."""
+
+def trapezoid(
+    y: _Tensor, x: _Tensor | None = ..., *, dx: _Number | None = ..., dim: _builtins.int = ...
+) -> _Tensor:
+    """The integral by the trapezoid rule, of samples at `x`, or else `dx` apart, by default 1."""
+
+def trapz(
+    y: _Tensor, x: _Tensor | None = ..., *, dx: _Number | None = ..., dim: _builtins.int = ...
+) -> _Tensor:
+    """The integral by the trapezoid rule, of samples at `x`, or else `dx` apart, by default 1."""
+
+def triangular_solve(
+    input: _Tensor,
+    A: _Tensor,
+    upper: _builtins.bool = ...,
+    transpose: _builtins.bool = ...,
+    unitriangular: _builtins.bool = ...,
+    *,
+    out: _Any = ...,
+) -> _Any:
+    """X in `A @ X = input`, with A triangular and perhaps transposed; and a copy of A."""
 
 def tril(input: _Tensor, diagonal: _builtins.int = ..., *, out: _Any = ...) -> _Tensor:
     """Each matrix with zeros above a diagonal. A positive one lies above the main diagonal."""
@@ -1265,6 +3255,7 @@ def tril_indices(
     offset: _builtins.int = ...,
     *,
     dtype: _dtypes.dtype | None = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
 ) -> _Tensor:
     """The rows, and below them the columns, of the elements that `tril` keeps."""
@@ -1278,6 +3269,7 @@ def triu_indices(
     offset: _builtins.int = ...,
     *,
     dtype: _dtypes.dtype | None = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
 ) -> _Tensor:
     """The rows, and below them the columns, of the elements that `triu` keeps."""
@@ -1290,11 +3282,20 @@ def true_divide(
 def trunc(input: _Tensor, *, out: _Any = ...) -> _Tensor:
     """The value rounded towards zero."""
 
+def trunc_(input: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """In place: The value rounded towards zero."""
+
 def unbind(input: _Tensor, dim: _builtins.int = ...) -> tuple[_Tensor, ...]:
     """Every position along a dimension, which disappears."""
 
+def unbind_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `unbind` gives, copied into contiguous memory."""
+
 def unflatten(input: _Tensor, dim: _builtins.int, sizes: _Sequence[_builtins.int]) -> _Tensor:
     """With one dimension split into several."""
+
+def unfold_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `unfold` gives, copied into contiguous memory."""
 
 def unique(
     input: _Tensor,
@@ -1306,8 +3307,35 @@ def unique(
     """The distinct values, or slices along `dim`; on request, each element's index among them, and
     their counts. They come in order, which `sorted=True` demands and `sorted=False` allows."""
 
+def unique_consecutive(
+    input: _Tensor,
+    return_inverse: _builtins.bool = ...,
+    return_counts: _builtins.bool = ...,
+    dim: _builtins.int | None = ...,
+) -> _Any:
+    """One of each run of equal values, or slices along `dim`; on request, each element's run, and
+    the runs' lengths."""
+
+def unravel_index(
+    indices: _Tensor, shape: _builtins.int | _Sequence[_builtins.int]
+) -> _builtins.tuple[_Tensor, ...]:
+    """Row-major positions in a shape, as an index for each dimension. They wrap around its end."""
+
+def unsafe_chunk(
+    input: _Tensor, chunks: _builtins.int, dim: _builtins.int = ...
+) -> _builtins.tuple[_Tensor, ...]:
+    """The same as `chunk`, whose views are safe to write to."""
+
+def unsafe_split(
+    input: _Tensor, split_size: _builtins.int, dim: _builtins.int = ...
+) -> _builtins.tuple[_Tensor, ...]:
+    """The same as `split`, whose views are safe to write to."""
+
 def unsqueeze(input: _Tensor, dim: _builtins.int) -> _Tensor:
     """With a new dimension of size 1."""
+
+def unsqueeze_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `unsqueeze` gives, copied into contiguous memory."""
 
 def var(
     input: _Tensor,
@@ -1330,6 +3358,21 @@ def var_mean(
 ) -> _Any:
     """The variance and the mean. The divisor is the count less `correction`, by default 1."""
 
+def vdot(input: _Tensor, other: _Tensor, *, out: _Any = ...) -> _Tensor:
+    """The dot product of two vectors, the first of them conjugated."""
+
+def view_as_complex(input: _Tensor) -> _Tensor:
+    """The same memory, with each pair along the last dimension as one complex number."""
+
+def view_as_real(input: _Tensor) -> _Tensor:
+    """The same memory, with a last dimension for the real and the imaginary part."""
+
+def view_copy(input: _Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """What `view` gives, copied into contiguous memory."""
+
+def vsplit(input: _Tensor, indices_or_sections: _Sections) -> _builtins.tuple[_Tensor, ...]:
+    """`tensor_split` along the rows. A count must divide them evenly."""
+
 def vstack(tensors: _Tensors, *, out: _Any = ...) -> _Tensor:
     """The tensors joined along their rows. A vector is one row."""
 
@@ -1344,12 +3387,28 @@ def where(
 
     With neither, the places where it holds."""
 
+def xlogy(
+    input: _Tensor | _builtins.float, other: _Tensor | _builtins.float, *, out: _Any = ...
+) -> _Tensor:
+    """`input * log(other)`, or 0 where `input` is 0 and `other` is not NaN."""
+
+def xlogy_(
+    input: _Tensor | _builtins.float, other: _Tensor | _builtins.float, *, out: _Any = ...
+) -> _Tensor:
+    """In place: `input * log(other)`, or 0 where `input` is 0 and `other` is not NaN."""
+
+def zero_(self: _Tensor) -> _Tensor:
+    """Set every element to zero."""
+
 def zeros(
     *args: _Any,
     size: _Any = ...,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
+    memory_format: _memory_format = ...,
     out: _Any = ...,
 ) -> _Tensor:
     """A tensor of zeros."""
@@ -1358,7 +3417,9 @@ def zeros_like(
     input: _Tensor,
     *,
     dtype: _DType = ...,
+    layout: _Layout = ...,
     device: _Device = ...,
+    pin_memory: _builtins.bool = ...,
     requires_grad: _builtins.bool = ...,
     memory_format: _memory_format = ...,
 ) -> _Tensor:

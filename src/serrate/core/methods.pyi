@@ -6,9 +6,11 @@ from serrate.autograd.tensor_methods import Node as _Node
 from serrate.autograd.tensor_methods import RemovableHandle as _RemovableHandle
 from serrate.core.exchange import np as _np
 from serrate.core.tensor import Tensor as _Tensor
+from serrate.operators.arranging import Sections as _Sections
 from serrate.operators.conversion import devices as _devices
 from serrate.operators.conversion import dtypes as _dtypes
 from serrate.operators.conversion import memory_format as _memory_format
+from serrate.operators.creation import Layout as _Layout
 from serrate.operators.joining import geometry as _geometry
 from serrate.operators.legacy import Device as _Device
 from serrate.operators.pointwise.arithmetic import Number as _Number
@@ -16,12 +18,18 @@ from serrate.operators.random import Source as _Source
 from serrate.operators.reductions.scans import DType as _DType
 from serrate.operators.reductions.totals import Dims as _Dims
 from serrate.operators.reductions.totals import Spec as _Spec
+from serrate.operators.sorting.histograms import Range as _Range
+from serrate.operators.storages import TypedStorage as _TypedStorage
+from serrate.operators.storages import UntypedStorage as _UntypedStorage
 from serrate.operators.views import Geometry as _Geometry
 from serrate.operators.views import Sequence as _Sequence
 from typing import Any as _Any
 import builtins as _builtins
 
 class TensorMethods:
+    @property
+    def H(self) -> _Tensor:
+        """The conjugate transpose of a matrix."""
     @property
     def T(self) -> _Tensor:
         """With the dimensions in reverse order."""
@@ -31,9 +39,11 @@ class TensorMethods:
     def __and__(self, other: _Any) -> _Tensor: ...
     def __array__(self, dtype: _Any = ..., copy: _builtins.bool | None = ...) -> _np.ndarray: ...
     def __bool__(self) -> _builtins.bool: ...
+    def __complex__(self) -> _builtins.complex: ...
     def __contains__(self, element: _Any) -> _builtins.bool: ...
     def __deepcopy__(self, memo: _builtins.dict[_builtins.int, _Any]) -> _Tensor: ...
     def __delitem__(self, key: _Any) -> None: ...
+    def __div__(self, other: _Any) -> _Tensor: ...
     def __dlpack__(self, **options: _Any) -> _Any: ...
     def __dlpack_device__(self) -> _builtins.tuple[_builtins.int, _builtins.int]: ...
     def __eq__(self, other: _Any) -> _Tensor: ...  # type: ignore[override]
@@ -45,6 +55,7 @@ class TensorMethods:
     def __gt__(self, other: _Any) -> _Tensor: ...
     def __iadd__(self, other: _Any) -> _Tensor: ...
     def __iand__(self, other: _Any) -> _Tensor: ...
+    def __idiv__(self, other: _Any) -> _Tensor: ...
     def __ifloordiv__(self, other: _Any) -> _Tensor: ...
     def __ilshift__(self, other: _Any) -> _Tensor: ...
     def __imod__(self, other: _Any) -> _Tensor: ...
@@ -76,8 +87,10 @@ class TensorMethods:
     def __pow__(self, other: _Any) -> _Tensor: ...
     def __radd__(self, other: _Any) -> _Tensor: ...
     def __rand__(self, other: _Any) -> _Tensor: ...
+    def __rdiv__(self, other: _Any) -> _Tensor: ...
     def __reduce_ex__(self, protocol: _Any) -> _builtins.tuple[_Any, ...]: ...
     def __repr__(self) -> _builtins.str: ...
+    def __reversed__(self) -> _Tensor: ...
     def __rfloordiv__(self, other: _Any) -> _Tensor: ...
     def __rlshift__(self, other: _Any) -> _Tensor: ...
     def __rmatmul__(self, other: _Any) -> _Tensor: ...
@@ -102,10 +115,26 @@ class TensorMethods:
         """The magnitude."""
     def absolute_(self) -> _Tensor:
         """In place: The magnitude."""
+    def acos(self) -> _Tensor:
+        """The inverse cosine, in radians."""
+    def acos_(self) -> _Tensor:
+        """In place: The inverse cosine, in radians."""
+    def acosh(self) -> _Tensor:
+        """The inverse hyperbolic cosine."""
+    def acosh_(self) -> _Tensor:
+        """In place: The inverse hyperbolic cosine."""
     def add(self, other: _Tensor | _builtins.float, alpha: _Number = ...) -> _Tensor:
         """`input + alpha * other`."""
     def add_(self, other: _Tensor | _builtins.float, alpha: _Number = ...) -> _Tensor:
         """In place: `input + alpha * other`."""
+    def addbmm(
+        self, batch1: _Tensor, batch2: _Tensor, *, beta: _Number = ..., alpha: _Number = ...
+    ) -> _Tensor:
+        """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
+    def addbmm_(
+        self, batch1: _Tensor, batch2: _Tensor, *, beta: _Number = ..., alpha: _Number = ...
+    ) -> _Tensor:
+        """In place: `beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     def addcdiv(self, tensor1: _Tensor, tensor2: _Tensor, value: _Number = ...) -> _Tensor:
         """`input + value * tensor1 / tensor2`."""
     def addcdiv_(self, tensor1: _Tensor, tensor2: _Tensor, value: _Number = ...) -> _Tensor:
@@ -122,6 +151,24 @@ class TensorMethods:
         self, mat1: _Tensor, mat2: _Tensor, *, beta: _Number = ..., alpha: _Number = ...
     ) -> _Tensor:
         """In place: `beta * input + alpha * (mat1 @ mat2)`."""
+    def addmv(
+        self, mat: _Tensor, vec: _Tensor, *, beta: _Number = ..., alpha: _Number = ...
+    ) -> _Tensor:
+        """`beta * input + alpha * (mat @ vec)`."""
+    def addmv_(
+        self, mat: _Tensor, vec: _Tensor, *, beta: _Number = ..., alpha: _Number = ...
+    ) -> _Tensor:
+        """In place: `beta * input + alpha * (mat @ vec)`."""
+    def addr(
+        self, vec1: _Tensor, vec2: _Tensor, *, beta: _Number = ..., alpha: _Number = ...
+    ) -> _Tensor:
+        """`beta * input + alpha * outer(vec1, vec2)`."""
+    def addr_(
+        self, vec1: _Tensor, vec2: _Tensor, *, beta: _Number = ..., alpha: _Number = ...
+    ) -> _Tensor:
+        """In place: `beta * input + alpha * outer(vec1, vec2)`."""
+    def adjoint(self) -> _Tensor:
+        """The conjugate, with the last two dimensions exchanged."""
     def all(self, dim: _Dims = ..., keepdim: _builtins.bool = ...) -> _Tensor:
         """Whether every element is nonzero, over some dimensions or all. The result is bool, except that uint8 gives uint8."""
     def allclose(
@@ -136,8 +183,40 @@ class TensorMethods:
         """The greatest element over some dimensions, or all. Ties share the gradient."""
     def amin(self, dim: _Dims = ..., keepdim: _builtins.bool = ...) -> _Tensor:
         """The least element over some dimensions, or all. Ties share the gradient."""
+    def aminmax(self, *, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ...) -> _Any:
+        """The least and the greatest element, along a dimension or of all."""
+    def angle(self) -> _Tensor:
+        """The angle from the positive real axis, in radians. That of a negative real number is pi."""
     def any(self, dim: _Dims = ..., keepdim: _builtins.bool = ...) -> _Tensor:
         """Whether some element is nonzero, over some dimensions or all. The result is bool, except that uint8 gives uint8."""
+    def arccos(self) -> _Tensor:
+        """The inverse cosine, in radians."""
+    def arccos_(self) -> _Tensor:
+        """In place: The inverse cosine, in radians."""
+    def arccosh(self) -> _Tensor:
+        """The inverse hyperbolic cosine."""
+    def arccosh_(self) -> _Tensor:
+        """In place: The inverse hyperbolic cosine."""
+    def arcsin(self) -> _Tensor:
+        """The inverse sine, in radians."""
+    def arcsin_(self) -> _Tensor:
+        """In place: The inverse sine, in radians."""
+    def arcsinh(self) -> _Tensor:
+        """The inverse hyperbolic sine."""
+    def arcsinh_(self) -> _Tensor:
+        """In place: The inverse hyperbolic sine."""
+    def arctan(self) -> _Tensor:
+        """The inverse tangent, in radians."""
+    def arctan2(self, other: _Tensor) -> _Tensor:
+        """The angle of the point `(other, input)`, from -pi to pi."""
+    def arctan2_(self, other: _Tensor) -> _Tensor:
+        """In place: The angle of the point `(other, input)`, from -pi to pi."""
+    def arctan_(self) -> _Tensor:
+        """In place: The inverse tangent, in radians."""
+    def arctanh(self) -> _Tensor:
+        """The inverse hyperbolic tangent."""
+    def arctanh_(self) -> _Tensor:
+        """In place: The inverse hyperbolic tangent."""
     def argmax(self, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ...) -> _Tensor:
         """The index of the first greatest element along a dimension, or as if flat."""
     def argmin(self, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ...) -> _Tensor:
@@ -159,6 +238,38 @@ class TensorMethods:
         storage_offset: _builtins.int | None = ...,
     ) -> _Tensor:
         """Any view of the tensor's storage. The offset counts from the storage's start."""
+    def as_strided_(self, *args: _Any, **kwargs: _Any) -> _Tensor:
+        """Become the view that `as_strided` would give."""
+    def as_strided_scatter(
+        self,
+        src: _Tensor,
+        size: _Sequence[_builtins.int],
+        stride: _Sequence[_builtins.int],
+        storage_offset: _builtins.int | None = ...,
+    ) -> _Tensor:
+        """The tensor on a copy of its storage, with `src` in the part that `as_strided` shows."""
+    def as_subclass(self, cls: _builtins.type[_Tensor]) -> _Tensor:
+        """A view whose class is `cls`. What operators make from it is a plain tensor."""
+    def asin(self) -> _Tensor:
+        """The inverse sine, in radians."""
+    def asin_(self) -> _Tensor:
+        """In place: The inverse sine, in radians."""
+    def asinh(self) -> _Tensor:
+        """The inverse hyperbolic sine."""
+    def asinh_(self) -> _Tensor:
+        """In place: The inverse hyperbolic sine."""
+    def atan(self) -> _Tensor:
+        """The inverse tangent, in radians."""
+    def atan2(self, other: _Tensor) -> _Tensor:
+        """The angle of the point `(other, input)`, from -pi to pi."""
+    def atan2_(self, other: _Tensor) -> _Tensor:
+        """In place: The angle of the point `(other, input)`, from -pi to pi."""
+    def atan_(self) -> _Tensor:
+        """In place: The inverse tangent, in radians."""
+    def atanh(self) -> _Tensor:
+        """The inverse hyperbolic tangent."""
+    def atanh_(self) -> _Tensor:
+        """In place: The inverse hyperbolic tangent."""
     def backward(
         self,
         gradient: _Tensor | None = ...,
@@ -181,7 +292,7 @@ class TensorMethods:
         self, p: _Tensor | _builtins.float = ..., *, generator: _Source = ...
     ) -> _Tensor:
         """Fill with ones and zeros, where `p` is the probability of a one."""
-    def bfloat16(self) -> _Tensor:
+    def bfloat16(self, *, memory_format: _memory_format = ...) -> _Tensor:
         """The tensor as bfloat16."""
     def bincount(self, weights: _Tensor | None = ..., minlength: _builtins.int = ...) -> _Tensor:
         """How often each of 0, 1, 2, ... occurs in a vector, or the sum of its weights."""
@@ -211,18 +322,32 @@ class TensorMethods:
         """In place: The bits set in just one."""
     def bmm(self, mat2: _Tensor) -> _Tensor:
         """The products of two batches of matrices, pair by pair."""
-    def bool(self) -> _Tensor:
+    def bool(self, *, memory_format: _memory_format = ...) -> _Tensor:
         """The tensor as bool."""
     def broadcast_to(self, size: _Sequence[_builtins.int]) -> _Tensor:
         """Repeated along new dimensions and those of size 1, without copying. -1 keeps a size."""
-    def byte(self) -> _Tensor:
+    def byte(self, *, memory_format: _memory_format = ...) -> _Tensor:
         """The tensor as uint8."""
+    def cauchy_(
+        self, median: _Number = ..., sigma: _Number = ..., *, generator: _Source = ...
+    ) -> _Tensor:
+        """In place: Draws from the Cauchy distribution, half of which lie within `sigma` of the median."""
+    def cdouble(self, *, memory_format: _memory_format = ...) -> _Tensor:
+        """The tensor as complex128."""
     def ceil(self) -> _Tensor:
         """The value rounded up."""
     def ceil_(self) -> _Tensor:
         """In place: The value rounded up."""
-    def char(self) -> _Tensor:
+    def cfloat(self, *, memory_format: _memory_format = ...) -> _Tensor:
+        """The tensor as complex64."""
+    def char(self, *, memory_format: _memory_format = ...) -> _Tensor:
         """The tensor as int8."""
+    def cholesky(self, upper: _builtins.bool = ...) -> _Tensor:
+        """The lower triangular L for which `L @ L.mH` is the input, or with `upper`, `L.mH`."""
+    def cholesky_inverse(self, upper: _builtins.bool = ...) -> _Tensor:
+        """The inverse of the matrix whose Cholesky factor is given."""
+    def cholesky_solve(self, input2: _Tensor, upper: _builtins.bool = ...) -> _Tensor:
+        """X in `A @ X = input`, where `input2` is A's Cholesky factor."""
     def chunk(
         self, chunks: _builtins.int, dim: _builtins.int = ...
     ) -> _builtins.tuple[_Tensor, ...]:
@@ -261,18 +386,46 @@ class TensorMethods:
         """In place: The value, raised to `min` and then lowered to `max`."""
     def clone(self, *, memory_format: _memory_format = ...) -> _Tensor:
         """A copy in new memory, through which gradients flow."""
+    def conj(self) -> _Tensor:
+        """The conjugate. That of a complex tensor is a copy, and a real tensor is its own."""
+    def conj_physical(self) -> _Tensor:
+        """A copy with the imaginary parts negated."""
+    def conj_physical_(self) -> _Tensor:
+        """In place: A copy with the imaginary parts negated."""
     def contiguous(self, *, memory_format: _memory_format = ...) -> _Tensor:
-        """The tensor itself if it is contiguous, and otherwise a contiguous copy."""
+        """The tensor itself if it is contiguous in that format, and otherwise a copy that is."""
     def copy_(self, src: _Tensor | _builtins.float, non_blocking: _builtins.bool = ...) -> _Tensor:
         """In place: The values of `src`, broadcast and converted. On the CPU every copy is finished on return."""
+    def copysign(self, other: _Tensor | _builtins.float) -> _Tensor:
+        """The magnitude of `input` with the sign of `other`."""
+    def copysign_(self, other: _Tensor | _builtins.float) -> _Tensor:
+        """In place: The magnitude of `input` with the sign of `other`."""
+    def corrcoef(self) -> _Tensor:
+        """Pearson's correlations of the rows, where each column is an observation."""
     def cos(self) -> _Tensor:
         """The cosine, of radians."""
     def cos_(self) -> _Tensor:
         """In place: The cosine, of radians."""
+    def cosh(self) -> _Tensor:
+        """The hyperbolic cosine."""
+    def cosh_(self) -> _Tensor:
+        """In place: The hyperbolic cosine."""
     def count_nonzero(self, dim: _Dims = ...) -> _Tensor:
         """How many elements are not zero, over some dimensions or all."""
-    def cpu(self) -> _Tensor:
+    def cov(
+        self,
+        *,
+        correction: _builtins.int = ...,
+        fweights: _Tensor | None = ...,
+        aweights: _Tensor | None = ...,
+    ) -> _Tensor:
+        """The covariances of the rows, where each column is an observation.
+
+        `fweights` says how often each was made, and `aweights` how much it counts."""
+    def cpu(self, memory_format: _memory_format = ...) -> _Tensor:
         """The tensor in the host's memory."""
+    def cross(self, other: _Tensor, dim: _builtins.int | None = ...) -> _Tensor:
+        """Cross products of vectors along a dimension of size 3, by default the first such."""
     def cuda(
         self,
         device: _builtins.str | _devices.device | _builtins.int | None = ...,
@@ -280,6 +433,14 @@ class TensorMethods:
         memory_format: _memory_format = ...,
     ) -> _Tensor:
         """The tensor on a GPU. This release has none, and says so."""
+    def cummax(self, dim: _builtins.int) -> _Any:
+        """The greatest value so far along a dimension, and its last index. NaN wins."""
+    def cummin(self, dim: _builtins.int) -> _Any:
+        """The least value so far along a dimension, and its last index. NaN wins."""
+    def cumprod(self, dim: _builtins.int, *, dtype: _DType = ...) -> _Tensor:
+        """The running product along a dimension. Integers and bools give int64."""
+    def cumprod_(self, dim: _builtins.int, *, dtype: _DType = ...) -> _Tensor:
+        """In place: The running product along a dimension. Integers and bools give int64."""
     def cumsum(self, dim: _builtins.int, *, dtype: _DType = ...) -> _Tensor:
         """The running sum along a dimension. Integers and bools give int64."""
     def cumsum_(self, dim: _builtins.int, *, dtype: _DType = ...) -> _Tensor:
@@ -291,16 +452,52 @@ class TensorMethods:
     def data(self, value: _Any) -> None: ...
     def data_ptr(self) -> _builtins.int:
         """The address of the first element."""
+    def deg2rad(self) -> _Tensor:
+        """Degrees as radians."""
+    def deg2rad_(self) -> _Tensor:
+        """In place: Degrees as radians."""
+    def det(self) -> _Tensor:
+        """The determinant of each matrix."""
     def detach(self) -> _Tensor:
         """The same elements with no history."""
     def detach_(self) -> _Tensor:
         """Forget this tensor's history."""
     def diag(self, diagonal: _builtins.int = ...) -> _Tensor:
         """A copy of a matrix's diagonal, or a square matrix with a vector on that diagonal."""
+    def diag_embed(
+        self, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...
+    ) -> _Tensor:
+        """Square matrices of zeros, each with a vector from the last dimension on a diagonal."""
+    def diagflat(self, offset: _builtins.int = ...) -> _Tensor:
+        """A square matrix of zeros, with all the elements on a diagonal."""
     def diagonal(
         self, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...
     ) -> _Tensor:
         """A diagonal of two dimensions, as the last one. A positive offset is above the main one."""
+    def diagonal_scatter(
+        self,
+        src: _Tensor,
+        offset: _builtins.int = ...,
+        dim1: _builtins.int = ...,
+        dim2: _builtins.int = ...,
+    ) -> _Tensor:
+        """A copy with `src` in the part that `diagonal` shows."""
+    def diff(
+        self,
+        n: _builtins.int = ...,
+        dim: _builtins.int = ...,
+        prepend: _Tensor | None = ...,
+        append: _Tensor | None = ...,
+    ) -> _Tensor:
+        """Each element less the one before it, `n` times over, after joining on the two ends."""
+    def digamma(self) -> _Tensor:
+        """The derivative of `lgamma`."""
+    def digamma_(self) -> _Tensor:
+        """In place: The derivative of `lgamma`."""
+    def dim_order(self) -> _builtins.tuple[_builtins.int, ...]:
+        """The dimensions as they lie in memory, from the outermost."""
+    def dist(self, other: _Tensor, p: _Number = ...) -> _Tensor:
+        """The p-norm of the difference."""
     def div(
         self, other: _Tensor | _builtins.float, *, rounding_mode: _builtins.str | None = ...
     ) -> _Tensor:
@@ -313,10 +510,16 @@ class TensorMethods:
         self, other: _Tensor | _builtins.float, *, rounding_mode: _builtins.str | None = ...
     ) -> _Tensor:
         """The quotient: exact, or rounded by "floor" or "trunc"."""
+    def divide_(
+        self, other: _Tensor | _builtins.float, *, rounding_mode: _builtins.str | None = ...
+    ) -> _Tensor:
+        """In place: the quotient, exact or rounded by "floor" or "trunc"."""
     def dot(self, tensor: _Tensor) -> _Tensor:
         """The sum of two vectors' products."""
-    def double(self) -> _Tensor:
+    def double(self, *, memory_format: _memory_format = ...) -> _Tensor:
         """The tensor as float64."""
+    def dsplit(self, indices_or_sections: _Sections) -> _builtins.tuple[_Tensor, ...]:
+        """`tensor_split` along the third dimension. A count must divide it evenly."""
     def eq(self, other: _Tensor | _builtins.float) -> _Tensor:
         """Whether the two are equal."""
     def eq_(self, other: _Tensor | _builtins.float) -> _Tensor:
@@ -331,6 +534,10 @@ class TensorMethods:
         """`1 - erf(input)`, accurate far from zero."""
     def erfc_(self) -> _Tensor:
         """In place: `1 - erf(input)`, accurate far from zero."""
+    def erfinv(self) -> _Tensor:
+        """The inverse of `erf`."""
+    def erfinv_(self) -> _Tensor:
+        """In place: The inverse of `erf`."""
     def exp(self) -> _Tensor:
         """e to the power of the value."""
     def exp2(self) -> _Tensor:
@@ -351,6 +558,10 @@ class TensorMethods:
         """In place: Draws from the exponential distribution with rate `lambd`. None is zero."""
     def fill_(self, value: _Tensor | _builtins.float) -> _Tensor:
         """Set every element to one value."""
+    def fill_diagonal_(self, fill_value: _Any, wrap: _builtins.bool = ...) -> _Tensor:
+        """Set the elements whose indices are all equal.
+
+        With `wrap`, the diagonal of a tall matrix skips a row when it ends, and starts again."""
     def fix(self) -> _Tensor:
         """The value rounded towards zero."""
     def fix_(self) -> _Tensor:
@@ -359,8 +570,16 @@ class TensorMethods:
         """With a range of dimensions, both ends included, merged into one."""
     def flip(self, *each: _Any, dims: _geometry.Dims = ...) -> _Tensor:
         """A copy with the given dimensions reversed."""
-    def float(self) -> _Tensor:
+    def fliplr(self) -> _Tensor:
+        """A copy with the columns in reverse order."""
+    def flipud(self) -> _Tensor:
+        """A copy with the rows in reverse order."""
+    def float(self, *, memory_format: _memory_format = ...) -> _Tensor:
         """The tensor as float32."""
+    def float_power(self, exponent: _Tensor | _builtins.float) -> _Tensor:
+        """`input` to the power of `exponent`, in double precision."""
+    def float_power_(self, exponent: _Tensor | _builtins.float) -> _Tensor:
+        """In place: the tensor, which must be of double precision, to the power of `exponent`."""
     def floor(self) -> _Tensor:
         """The value rounded down."""
     def floor_(self) -> _Tensor:
@@ -369,18 +588,42 @@ class TensorMethods:
         """The quotient, rounded down."""
     def floor_divide_(self, other: _Tensor | _builtins.float) -> _Tensor:
         """In place: The quotient, rounded down."""
+    def fmax(self, other: _Tensor) -> _Tensor:
+        """The larger of the two. NaN loses."""
+    def fmin(self, other: _Tensor) -> _Tensor:
+        """The smaller of the two. NaN loses."""
     def fmod(self, other: _Tensor | _builtins.float) -> _Tensor:
         """What division towards zero leaves. It has the dividend's sign."""
     def fmod_(self, other: _Tensor | _builtins.float) -> _Tensor:
         """In place: What division towards zero leaves. It has the dividend's sign."""
+    def frac(self) -> _Tensor:
+        """What `trunc` drops."""
+    def frac_(self) -> _Tensor:
+        """In place: What `trunc` drops."""
+    def frexp(self) -> _Any:
+        """The value as `mantissa * 2 ** exponent`, with a mantissa's magnitude from 0.5 up to 1."""
     def gather(
         self, dim: _builtins.int, index: _Tensor, *, sparse_grad: _builtins.bool = ...
     ) -> _Tensor:
         """The elements at the given positions along a dimension, shaped like the index."""
+    def gcd(self, other: _Tensor) -> _Tensor:
+        """The greatest common divisor, which is 0 for two zeros."""
+    def gcd_(self, other: _Tensor) -> _Tensor:
+        """In place: The greatest common divisor, which is 0 for two zeros."""
     def ge(self, other: _Tensor | _builtins.float) -> _Tensor:
         """Whether the first is at least the second."""
     def ge_(self, other: _Tensor | _builtins.float) -> _Tensor:
         """In place: Whether the first is at least the second."""
+    def geometric_(self, p: _Number, *, generator: _Source = ...) -> _Tensor:
+        """In place: How many trials it takes to succeed once, where `p` is the probability that one does.
+
+        A count that is too large for an integer dtype becomes its greatest value."""
+    def geqrf(self) -> _Any:
+        """QR as LAPACK packs it: R with Householder vectors below it, and their scales."""
+    def ger(self, vec2: _Tensor) -> _Tensor:
+        """The matrix of every product of an element of one vector with one of the other."""
+    def get_device(self) -> _builtins.int:
+        """The index of the tensor's device, or -1 for one that has none, such as the CPU."""
     @property
     def grad(self) -> _Any:
         """The gradients that `backward` has added up, or None."""
@@ -401,8 +644,56 @@ class TensorMethods:
         """Whether the first is the larger."""
     def gt_(self, other: _Tensor | _builtins.float) -> _Tensor:
         """In place: Whether the first is the larger."""
-    def half(self) -> _Tensor:
+    def half(self, *, memory_format: _memory_format = ...) -> _Tensor:
         """The tensor as float16."""
+    def hardshrink(self, lambd: _Number = ...) -> _Tensor:
+        """The value, or zero if it is within `lambd` of that."""
+    def heaviside(self, values: _Tensor) -> _Tensor:
+        """1 above zero, 0 below it, and `values` at it."""
+    def heaviside_(self, values: _Tensor) -> _Tensor:
+        """In place: 1 above zero, 0 below it, and `values` at it."""
+    def histc(
+        self, bins: _builtins.int = ..., min: _builtins.float = ..., max: _builtins.float = ...
+    ) -> _Tensor:
+        """The counts in equal bins from `min` to `max`, or if they are equal, over the values'
+        range."""
+    def histogram(
+        self,
+        bins: _Any = ...,
+        *,
+        range: _Range = ...,
+        weight: _Tensor | None = ...,
+        density: _builtins.bool = ...,
+    ) -> _Any:
+        """The count or weight in each bin, and the edges. `bins` is the edges, or how many equal bins
+        to make. A bin includes its lower edge, and the last one its upper edge too."""
+    def hsplit(self, indices_or_sections: _Sections) -> _builtins.tuple[_Tensor, ...]:
+        """`tensor_split` along the columns, or along a vector. A count must divide them evenly."""
+    def hypot(self, other: _Tensor) -> _Tensor:
+        """`sqrt(input ** 2 + other ** 2)`, though the squares be out of range."""
+    def hypot_(self, other: _Tensor) -> _Tensor:
+        """In place: `sqrt(input ** 2 + other ** 2)`, though the squares be out of range."""
+    def i0(self) -> _Tensor:
+        """The modified Bessel function of the first kind, of order 0."""
+    def i0_(self) -> _Tensor:
+        """In place: The modified Bessel function of the first kind, of order 0."""
+    def igamma(self, other: _Tensor) -> _Tensor:
+        """The share of the gamma function's integral at `input` that lies below `other`.
+
+        Only `other` has a gradient."""
+    def igamma_(self, other: _Tensor) -> _Tensor:
+        """In place: The share of the gamma function's integral at `input` that lies below `other`.
+
+        Only `other` has a gradient."""
+    def igammac(self, other: _Tensor) -> _Tensor:
+        """`1 - igamma(input, other)`, accurate however small it is. Only `other` has a gradient."""
+    def igammac_(self, other: _Tensor) -> _Tensor:
+        """In place: `1 - igamma(input, other)`, accurate however small it is. Only `other` has a gradient."""
+    @property
+    def imag(self) -> _Tensor:
+        """A view of the imaginary parts."""
+    @imag.setter
+    def imag(self, value: _Any) -> None: ...
     def index_add(
         self, dim: _builtins.int, index: _Tensor, source: _Tensor, *, alpha: _Number = ...
     ) -> _Tensor:
@@ -433,13 +724,74 @@ class TensorMethods:
         self, indices: _Sequence[_Tensor], values: _Tensor, accumulate: _builtins.bool = ...
     ) -> _Tensor:
         """In place: `self[indices] = values`, or with `accumulate` a sum that counts every repeat."""
+    def index_reduce(
+        self,
+        dim: _builtins.int,
+        index: _Tensor,
+        source: _Tensor,
+        reduce: _builtins.str,
+        *,
+        include_self: _builtins.bool = ...,
+    ) -> _Tensor:
+        """With each slice of `source` reduced into the slice that its index names.
+
+        `reduce` is "prod", "mean", "amax" or "amin"; `index_add` sums. Without `include_self`, the
+        input's slice stays only where nothing arrives."""
+    def index_reduce_(
+        self,
+        dim: _builtins.int,
+        index: _Tensor,
+        source: _Tensor,
+        reduce: _builtins.str,
+        *,
+        include_self: _builtins.bool = ...,
+    ) -> _Tensor:
+        """In place: With each slice of `source` reduced into the slice that its index names.
+
+        `reduce` is "prod", "mean", "amax" or "amin"; `index_add` sums. Without `include_self`, the
+        input's slice stays only where nothing arrives."""
     def index_select(self, dim: _builtins.int, index: _Tensor) -> _Tensor:
         """A copy of the slices along a dimension that a vector of indices names."""
-    def int(self) -> _Tensor:
+    def inner(self, other: _Tensor) -> _Tensor:
+        """The dot product of each row of one tensor with each row of the other."""
+    def int(self, *, memory_format: _memory_format = ...) -> _Tensor:
         """The tensor as int32."""
+    def inverse(self) -> _Tensor:
+        """The inverse of each matrix. A singular one is an error."""
+    def is_conj(self) -> _builtins.bool:
+        """Whether a conjugation has been put off, which it never is."""
     @property
     def is_leaf(self) -> _builtins.bool:
         """Whether the tensor has no recorded history."""
+    @property
+    def is_mkldnn(self) -> _builtins.bool:
+        """Whether the tensor is in a oneDNN layout, which none is."""
+    @property
+    def is_mps(self) -> _builtins.bool:
+        """Whether the tensor is on an Apple GPU, which none is."""
+    def is_neg(self) -> _builtins.bool:
+        """Whether a negation has been put off, which it never is."""
+    def is_nonzero(self) -> _builtins.bool:
+        """Whether the one element is other than zero."""
+    def is_pinned(self) -> _builtins.bool:
+        """Whether the memory is pinned for a GPU, which it never is."""
+    @property
+    def is_quantized(self) -> _builtins.bool:
+        """Whether the tensor is of a quantized dtype, which none is."""
+    def is_same_size(self, other: _Tensor) -> _builtins.bool:
+        """Whether the two have one shape."""
+    def is_set_to(self, tensor: _Tensor) -> _builtins.bool:
+        """Whether the two look at the same memory in the same way."""
+    def is_shared(self) -> _builtins.bool:
+        """Whether the memory was moved to where other processes can see it, which it never is."""
+    def is_signed(self) -> _builtins.bool:
+        """Whether the dtype has negative numbers."""
+    @property
+    def is_sparse_csr(self) -> _builtins.bool:
+        """Whether the tensor is stored as compressed rows, which none is."""
+    @property
+    def is_xpu(self) -> _builtins.bool:
+        """Whether the tensor is on an Intel GPU, which none is."""
     def isclose(
         self,
         other: _Tensor,
@@ -454,8 +806,43 @@ class TensorMethods:
         """Whether the value is infinite."""
     def isnan(self) -> _Tensor:
         """Whether the value is NaN."""
+    def isneginf(self) -> _Tensor:
+        """Whether the value is negative infinity."""
+    def isposinf(self) -> _Tensor:
+        """Whether the value is positive infinity."""
+    def isreal(self) -> _Tensor:
+        """Whether the imaginary part is zero."""
+    def istft(
+        self,
+        n_fft: _builtins.int,
+        hop_length: _builtins.int | None = ...,
+        win_length: _builtins.int | None = ...,
+        window: _Tensor | None = ...,
+        center: _builtins.bool = ...,
+        normalized: _builtins.bool = ...,
+        onesided: _builtins.bool | None = ...,
+        length: _builtins.int | None = ...,
+        return_complex: _builtins.bool = ...,
+    ) -> _Tensor:
+        """The signal whose `stft` is nearest to the input, cut or padded to `length` samples.
+
+        The windows must leave no gap between frames."""
     def item(self) -> _Any:
         """The value of a tensor with one element, as a Python number."""
+    def kron(self, other: _Tensor) -> _Tensor:
+        """The Kronecker product: a block for each element of `input`, which is it times `other`."""
+    def kthvalue(
+        self, k: _builtins.int, dim: _builtins.int = ..., keepdim: _builtins.bool = ...
+    ) -> _Any:
+        """The `k`th smallest value along a dimension, counting from 1, and its index."""
+    def lcm(self, other: _Tensor) -> _Tensor:
+        """The least common multiple, which is 0 if either is."""
+    def lcm_(self, other: _Tensor) -> _Tensor:
+        """In place: The least common multiple, which is 0 if either is."""
+    def ldexp(self, other: _Tensor) -> _Tensor:
+        """`input * 2 ** other`, though the power be out of range."""
+    def ldexp_(self, other: _Tensor) -> _Tensor:
+        """In place: `input * 2 ** other`, though the power be out of range."""
     def le(self, other: _Tensor | _builtins.float) -> _Tensor:
         """Whether the first is at most the second."""
     def le_(self, other: _Tensor | _builtins.float) -> _Tensor:
@@ -472,6 +859,10 @@ class TensorMethods:
         """Whether the first is at most the second."""
     def less_equal_(self, other: _Tensor | _builtins.float) -> _Tensor:
         """In place: Whether the first is at most the second."""
+    def lgamma(self) -> _Tensor:
+        """The logarithm of the gamma function's magnitude."""
+    def lgamma_(self) -> _Tensor:
+        """In place: The logarithm of the gamma function's magnitude."""
     def log(self) -> _Tensor:
         """The natural logarithm."""
     def log10(self) -> _Tensor:
@@ -488,8 +879,20 @@ class TensorMethods:
         """In place: The logarithm to base 2."""
     def log_(self) -> _Tensor:
         """In place: The natural logarithm."""
+    def log_normal_(
+        self, mean: _Number = ..., std: _Number = ..., *, generator: _Source = ...
+    ) -> _Tensor:
+        """In place: Draws whose logarithms are normal, with the given mean and standard deviation."""
     def log_softmax(self, dim: _builtins.int, dtype: _DType = ...) -> _Tensor:
         """The logarithm of `softmax`, accurate even where that rounds to zero."""
+    def logaddexp(self, other: _Tensor) -> _Tensor:
+        """`log(exp(input) + exp(other))`, without overflow."""
+    def logaddexp2(self, other: _Tensor) -> _Tensor:
+        """`log2(2 ** input + 2 ** other)`, without overflow."""
+    def logcumsumexp(self, dim: _builtins.int) -> _Tensor:
+        """`log(cumsum(exp(input)))` along a dimension, without overflow."""
+    def logdet(self) -> _Tensor:
+        """The logarithm of each determinant, which is NaN for a negative one."""
     def logical_and(self, other: _Tensor) -> _Tensor:
         """Whether neither is zero."""
     def logical_and_(self, other: _Tensor) -> _Tensor:
@@ -512,12 +915,19 @@ class TensorMethods:
         """In place: The inverse of `sigmoid`. With `eps`, the input is first kept that far from 0 and 1."""
     def logsumexp(self, dim: _Dims, keepdim: _builtins.bool = ...) -> _Tensor:
         """`log(sum(exp(input)))` over some dimensions, without overflow."""
-    def long(self) -> _Tensor:
+    def long(self, *, memory_format: _memory_format = ...) -> _Tensor:
         """The tensor as int64."""
     def lt(self, other: _Tensor | _builtins.float) -> _Tensor:
         """Whether the first is the smaller."""
     def lt_(self, other: _Tensor | _builtins.float) -> _Tensor:
         """In place: Whether the first is the smaller."""
+    def lu(self, pivot: _builtins.bool = ..., get_infos: _builtins.bool = ...) -> _Any:
+        """L and U in one matrix, the row swaps, and if asked for, the first zero pivot's position."""
+    def lu_solve(self, LU_data: _Tensor, LU_pivots: _Tensor) -> _Tensor:
+        """X in `A @ X = input`, from `linalg.lu_factor(A)`."""
+    @property
+    def mH(self) -> _Tensor:
+        """The conjugate, with the last two dimensions exchanged."""
     @property
     def mT(self) -> _Tensor:
         """With the last two dimensions exchanged."""
@@ -525,10 +935,18 @@ class TensorMethods:
         """`value` where the mask is true, and `input` elsewhere."""
     def masked_fill_(self, mask: _Tensor, value: _Tensor | _builtins.float) -> _Tensor:
         """In place: `value` where the mask is true."""
+    def masked_scatter(self, mask: _Tensor, source: _Tensor) -> _Tensor:
+        """With the elements of `source`, one after another, where the mask is true."""
+    def masked_scatter_(self, mask: _Tensor, source: _Tensor) -> _Tensor:
+        """In place: With the elements of `source`, one after another, where the mask is true."""
     def masked_select(self, mask: _Tensor) -> _Tensor:
         """A vector of the elements where the mask is true. The two are broadcast together."""
     def matmul(self, other: _Tensor) -> _Tensor:
         """The matrix product. Vectors count as a row or a column, and leading dimensions broadcast."""
+    def matrix_exp(self) -> _Tensor:
+        """The exponential of each matrix: the sum of its powers over their factorials."""
+    def matrix_power(self, n: _builtins.int) -> _Tensor:
+        """Each matrix times itself, with `n` factors. A negative `n` takes the inverse."""
     def max(
         self,
         dim: _builtins.int | _Tensor | None = ...,
@@ -543,6 +961,8 @@ class TensorMethods:
         self, dim: _Dims = ..., keepdim: _builtins.bool = ..., *, dtype: _DType = ...
     ) -> _Tensor:
         """The average over some dimensions, or all. That of no elements is NaN."""
+    def median(self, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ...) -> _Any:
+        """The middle value, or the lower of two; with `dim`, the values and indices along it. NaN wins."""
     def min(
         self,
         dim: _builtins.int | _Tensor | None = ...,
@@ -555,10 +975,14 @@ class TensorMethods:
         """The smaller of the two. NaN wins."""
     def mm(self, mat2: _Tensor) -> _Tensor:
         """The product of two matrices."""
+    def mode(self, dim: _builtins.int = ..., keepdim: _builtins.bool = ...) -> _Any:
+        """The most frequent value along a dimension, or the least of them, and its last index."""
     def moveaxis(self, source: _Dims, destination: _Dims) -> _Tensor:
         """With some dimensions moved to new places, and the others kept in order."""
     def movedim(self, source: _Dims, destination: _Dims) -> _Tensor:
         """With some dimensions moved to new places, and the others kept in order."""
+    def msort(self) -> _Tensor:
+        """The values in order along the first dimension."""
     def mul(self, other: _Tensor | _builtins.float) -> _Tensor:
         """The product."""
     def mul_(self, other: _Tensor | _builtins.float) -> _Tensor:
@@ -579,6 +1003,10 @@ class TensorMethods:
         """In place: The product."""
     def mv(self, vec: _Tensor) -> _Tensor:
         """A matrix times a vector."""
+    def mvlgamma(self, p: _builtins.int) -> _Tensor:
+        """The logarithm of the multivariate gamma function in `p` dimensions."""
+    def mvlgamma_(self, p: _builtins.int) -> _Tensor:
+        """In place: The logarithm of the multivariate gamma function in `p` dimensions."""
     def nan_to_num(
         self,
         nan: _builtins.float | None = ...,
@@ -593,8 +1021,29 @@ class TensorMethods:
         neginf: _builtins.float | None = ...,
     ) -> _Tensor:
         """In place: NaN replaced by `nan`, and the infinities by the dtype's extremes or the given values."""
+    def nanmean(
+        self, dim: _Dims = ..., keepdim: _builtins.bool = ..., *, dtype: _DType = ...
+    ) -> _Tensor:
+        """The average over some dimensions, or all, with NaN left out."""
+    def nanmedian(self, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ...) -> _Any:
+        """The middle value, or the lower of two; with `dim`, the values and indices along it. NaN is left out."""
+    def nanquantile(
+        self,
+        q: _Tensor | _builtins.float,
+        dim: _builtins.int | None = ...,
+        keepdim: _builtins.bool = ...,
+        *,
+        interpolation: _builtins.str = ...,
+    ) -> _Tensor:
+        """The value below which the share `q` of the elements lie, along a dimension or of all. If `q` is a vector, it gives the result's first dimension. NaN is left out."""
+    def nansum(
+        self, dim: _Dims = ..., keepdim: _builtins.bool = ..., *, dtype: _DType = ...
+    ) -> _Tensor:
+        """The sum over some dimensions, or all, with NaN left out."""
     def narrow(self, dim: _builtins.int, start: _builtins.int, length: _builtins.int) -> _Tensor:
         """`length` positions along a dimension, from `start` on."""
+    def narrow_copy(self, *args: _Any, **kwargs: _Any) -> _Any:
+        """What `narrow` gives, copied into contiguous memory."""
     def ne(self, other: _Tensor | _builtins.float) -> _Tensor:
         """Whether the two differ."""
     def ne_(self, other: _Tensor | _builtins.float) -> _Tensor:
@@ -614,17 +1063,31 @@ class TensorMethods:
         *args: _Any,
         size: _Any = ...,
         dtype: _DType = ...,
+        layout: _Layout = ...,
         device: _Device = ...,
+        pin_memory: _builtins.bool = ...,
         requires_grad: _builtins.bool = ...,
     ) -> _Tensor:
         """A tensor whose values are whatever its memory held, with this one's dtype and device."""
+    def new_empty_strided(
+        self,
+        size: _Sequence[_builtins.int],
+        stride: _Sequence[_builtins.int],
+        *,
+        dtype: _DType = ...,
+        device: _Device = ...,
+        **options: _Any,
+    ) -> _Tensor:
+        """`empty_strided`, with this tensor's dtype and device."""
     def new_full(
         self,
         size: _Sequence[_builtins.int],
         fill_value: _Any,
         *,
         dtype: _DType = ...,
+        layout: _Layout = ...,
         device: _Device = ...,
+        pin_memory: _builtins.bool = ...,
         requires_grad: _builtins.bool = ...,
     ) -> _Tensor:
         """A tensor with one value everywhere, with this one's dtype and device."""
@@ -633,7 +1096,9 @@ class TensorMethods:
         *args: _Any,
         size: _Any = ...,
         dtype: _DType = ...,
+        layout: _Layout = ...,
         device: _Device = ...,
+        pin_memory: _builtins.bool = ...,
         requires_grad: _builtins.bool = ...,
     ) -> _Tensor:
         """A tensor of ones, with this one's dtype and device."""
@@ -651,12 +1116,20 @@ class TensorMethods:
         *args: _Any,
         size: _Any = ...,
         dtype: _DType = ...,
+        layout: _Layout = ...,
         device: _Device = ...,
+        pin_memory: _builtins.bool = ...,
         requires_grad: _builtins.bool = ...,
     ) -> _Tensor:
         """A tensor of zeros, with this one's dtype and device."""
+    def nextafter(self, other: _Tensor) -> _Tensor:
+        """The next number that the dtype has after `input`, in the direction of `other`."""
+    def nextafter_(self, other: _Tensor) -> _Tensor:
+        """In place: The next number that the dtype has after `input`, in the direction of `other`."""
     def nonzero(self, *, out: _Tensor | None = ..., as_tuple: _builtins.bool = ...) -> _Any:
         """Like `argwhere`. With `as_tuple`, a vector of positions for each dimension instead."""
+    def nonzero_static(self, *, size: _builtins.int, fill_value: _builtins.int = ...) -> _Tensor:
+        """The first `size` rows of `argwhere`. If there are too few, the rest hold `fill_value`."""
     def norm(
         self,
         p: _Number | _builtins.str | None = ...,
@@ -664,7 +1137,9 @@ class TensorMethods:
         keepdim: _builtins.bool = ...,
         dtype: _DType = ...,
     ) -> _Tensor:
-        """The p-norm over some dimensions, or all, taken together as one vector. "fro" is 2."""
+        """The p-norm over some dimensions, or all, taken together as one vector.
+
+        "fro" is 2, and "nuc" is the sum of the singular values of the matrices in two dimensions."""
     def normal_(self, mean: _Any = ..., std: _Any = ..., *, generator: _Source = ...) -> _Tensor:
         """Fill with draws from a normal distribution."""
     def not_equal(self, other: _Tensor | _builtins.float) -> _Tensor:
@@ -675,18 +1150,61 @@ class TensorMethods:
         """An array that shares the tensor's memory. `force` first detaches it and brings it to the CPU.
 
         Bfloat16 comes as `ml_dtypes.bfloat16`."""
+    def orgqr(self, input2: _Tensor) -> _Tensor:
+        """The leading columns of Q, from the reflections that `geqrf` gave."""
+    def ormqr(
+        self,
+        input2: _Tensor,
+        input3: _Tensor,
+        left: _builtins.bool = ...,
+        transpose: _builtins.bool = ...,
+    ) -> _Tensor:
+        """`Q @ input3`, or unless `left`, `input3 @ Q`, from the reflections that `geqrf` gave.
+
+        With `transpose`, `Q.mH` stands for Q."""
     def outer(self, vec2: _Tensor) -> _Tensor:
         """The matrix of every product of an element of one vector with one of the other."""
     def permute(self, *order: _Any, dims: _Sequence[_builtins.int] | None = ...) -> _Tensor:
         """With the dimensions in the given order."""
+    def pin_memory(self) -> _Tensor:
+        """The tensor in memory that is pinned for a GPU. This release has none, and says so."""
+    def pinverse(self, rcond: _builtins.float = ...) -> _Tensor:
+        """The pseudo-inverse, without the singular values below `rcond` times the largest."""
+    def polygamma(self, n: _builtins.int) -> _Tensor:
+        """The `n`th derivative of `digamma`."""
+    def polygamma_(self, n: _builtins.int) -> _Tensor:
+        """In place: the `n`th derivative of `digamma`."""
+    def positive(self) -> _Tensor:
+        """The tensor itself."""
     def pow(self, exponent: _Tensor | _builtins.float) -> _Tensor:
         """`input` to the power of `exponent`."""
     def pow_(self, exponent: _Tensor | _builtins.float) -> _Tensor:
         """In place: `input` to the power of `exponent`."""
+    def prelu(self, weight: _Tensor) -> _Tensor:
+        """`leaky_relu` with a tensor of slopes: one in all, or one for each index of dimension 1."""
     def prod(
         self, dim: _Dims = ..., keepdim: _builtins.bool = ..., *, dtype: _DType = ...
     ) -> _Tensor:
         """The product over some dimensions, or all. Integers and bools are multiplied as int64."""
+    def put(self, index: _Tensor, source: _Tensor, accumulate: _builtins.bool = ...) -> _Tensor:
+        """With the elements of `source` where `take` would read, or with them added there."""
+    def put_(self, index: _Tensor, source: _Tensor, accumulate: _builtins.bool = ...) -> _Tensor:
+        """In place: With the elements of `source` where `take` would read, or with them added there."""
+    def qr(self, some: _builtins.bool = ...) -> _Any:
+        """Q with orthonormal columns, square unless `some`, and an upper triangular R."""
+    def quantile(
+        self,
+        q: _Tensor | _builtins.float,
+        dim: _builtins.int | None = ...,
+        keepdim: _builtins.bool = ...,
+        *,
+        interpolation: _builtins.str = ...,
+    ) -> _Tensor:
+        """The value below which the share `q` of the elements lie, along a dimension or of all. If `q` is a vector, it gives the result's first dimension. NaN wins."""
+    def rad2deg(self) -> _Tensor:
+        """Radians as degrees."""
+    def rad2deg_(self) -> _Tensor:
+        """In place: Radians as degrees."""
     def random_(
         self,
         *bounds: _builtins.int | None,
@@ -698,6 +1216,11 @@ class TensorMethods:
         Without `to` they reach as high as the dtype counts exactly."""
     def ravel(self) -> _Tensor:
         """All the elements in one contiguous dimension."""
+    @property
+    def real(self) -> _Tensor:
+        """A view of the real parts. A real tensor is its own."""
+    @real.setter
+    def real(self, value: _Any) -> None: ...
     def reciprocal(self) -> _Tensor:
         """One over the value."""
     def reciprocal_(self) -> _Tensor:
@@ -716,6 +1239,10 @@ class TensorMethods:
         """What floor division leaves. It has the divisor's sign."""
     def remainder_(self, other: _Tensor | _builtins.float) -> _Tensor:
         """In place: What floor division leaves. It has the divisor's sign."""
+    def renorm(self, p: _Number, dim: _builtins.int, maxnorm: _Number) -> _Tensor:
+        """Each slice across `dim`, scaled down if its p-norm is above `maxnorm`."""
+    def renorm_(self, p: _Number, dim: _builtins.int, maxnorm: _Number) -> _Tensor:
+        """In place: Each slice across `dim`, scaled down if its p-norm is above `maxnorm`."""
     def repeat(self, *each: _Any, repeats: _Sequence[_builtins.int] | None = ...) -> _Tensor:
         """Copies of the whole tensor, so many along each dimension.
 
@@ -742,10 +1269,18 @@ class TensorMethods:
         """The same elements under another shape: a view if that is possible, and otherwise a copy."""
     def reshape_as(self, other: _Tensor) -> _Tensor:
         """The same elements with the shape of another tensor."""
-    def resize_(self, *sizes: _Any) -> _Tensor:
-        """Take a new shape, contiguous.
+    def resize_(self, *sizes: _Any, memory_format: _memory_format | None = ...) -> _Tensor:
+        """Take a new shape, contiguous or else in the given format.
 
         The memory is kept, and any more that is needed is uninitialised."""
+    def resize_as_(
+        self, the_template: _Tensor, *, memory_format: _memory_format | None = ...
+    ) -> _Tensor:
+        """`resize_` to the shape of another tensor."""
+    def resolve_conj(self) -> _Tensor:
+        """The tensor itself, since no conjugation is ever put off."""
+    def resolve_neg(self) -> _Tensor:
+        """The tensor itself, since no negation is ever put off."""
     def retain_grad(self) -> None:
         """Have `backward` fill `.grad` here too, though this is not a leaf."""
     @property
@@ -753,6 +1288,8 @@ class TensorMethods:
         """Whether `retain_grad` is in effect."""
     def roll(self, shifts: _geometry.Dims, dims: _geometry.Dims = ...) -> _Tensor:
         """The elements moved along dimensions, coming round at the end. With no `dims`, as if flat."""
+    def rot90(self, k: _builtins.int = ..., dims: _Sequence[_builtins.int] = ...) -> _Tensor:
+        """A copy turned by `k` quarters, from the first of two dimensions towards the second."""
     def round(self, *, decimals: _builtins.int = ...) -> _Tensor:
         """The nearest value with that many decimals. Ties go to the even digit."""
     def round_(self, *, decimals: _builtins.int = ...) -> _Tensor:
@@ -817,7 +1354,23 @@ class TensorMethods:
         stays only where nothing arrives. A mean of integers is rounded down."""
     def select(self, dim: _builtins.int, index: _builtins.int) -> _Tensor:
         """One position along a dimension, which disappears."""
-    def short(self) -> _Tensor:
+    def select_scatter(self, src: _Tensor, dim: _builtins.int, index: _builtins.int) -> _Tensor:
+        """A copy with `src` in the part that `select` shows."""
+    def set_(
+        self,
+        source: _Any = ...,
+        storage_offset: _builtins.int = ...,
+        size: _Sequence[_builtins.int] | None = ...,
+        stride: _Sequence[_builtins.int] | None = ...,
+    ) -> _Tensor:
+        """Look at the memory of a tensor or a storage: as the source does, or as the rest say.
+
+        With no source, become empty."""
+    def sgn(self) -> _Tensor:
+        """The value over its magnitude, and zero for zero."""
+    def sgn_(self) -> _Tensor:
+        """In place: The value over its magnitude, and zero for zero."""
+    def short(self, *, memory_format: _memory_format = ...) -> _Tensor:
         """The tensor as int16."""
     def sigmoid(self) -> _Tensor:
         """`1 / (1 + exp(-input))`."""
@@ -827,10 +1380,31 @@ class TensorMethods:
         """-1, 0 or 1. NaN gives 0."""
     def sign_(self) -> _Tensor:
         """In place: -1, 0 or 1. NaN gives 0."""
+    def signbit(self) -> _Tensor:
+        """Whether the sign is negative, as it is for -0."""
     def sin(self) -> _Tensor:
         """The sine, of radians."""
     def sin_(self) -> _Tensor:
         """In place: The sine, of radians."""
+    def sinc(self) -> _Tensor:
+        """`sin(pi * input) / (pi * input)`, which is 1 at 0."""
+    def sinc_(self) -> _Tensor:
+        """In place: `sin(pi * input) / (pi * input)`, which is 1 at 0."""
+    def sinh(self) -> _Tensor:
+        """The hyperbolic sine."""
+    def sinh_(self) -> _Tensor:
+        """In place: The hyperbolic sine."""
+    def slice_scatter(
+        self,
+        src: _Tensor,
+        dim: _builtins.int = ...,
+        start: _builtins.int | None = ...,
+        end: _builtins.int | None = ...,
+        step: _builtins.int = ...,
+    ) -> _Tensor:
+        """A copy with `src` at `start:end:step` along a dimension."""
+    def slogdet(self) -> _Any:
+        """Each determinant's sign and the logarithm of its size, which do not overflow."""
     def softmax(self, dim: _builtins.int, dtype: _DType = ...) -> _Tensor:
         """The exponentials, scaled to sum to 1 along a dimension. `dtype` converts the input first."""
     def sort(
@@ -843,6 +1417,8 @@ class TensorMethods:
         """The values in order along a dimension, and where each came from. NaN is the greatest.
 
         Equal values keep their order, which `stable=True` demands and `stable=False` allows."""
+    def sparse_mask(self, mask: _Tensor) -> _Tensor:
+        """A sparse tensor of the input's elements at the places that a sparse `mask` stores."""
     def split(
         self, split_size: _builtins.int | _Sequence[_builtins.int], dim: _builtins.int = ...
     ) -> _builtins.tuple[_Tensor, ...]:
@@ -872,6 +1448,27 @@ class TensorMethods:
         correction: _Number | None = ...,
     ) -> _Any:
         """The standard deviation. The divisor is the count less `correction`, by default 1."""
+    def stft(
+        self,
+        n_fft: _builtins.int,
+        hop_length: _builtins.int | None = ...,
+        win_length: _builtins.int | None = ...,
+        window: _Tensor | None = ...,
+        center: _builtins.bool = ...,
+        pad_mode: _builtins.str = ...,
+        normalized: _builtins.bool = ...,
+        onesided: _builtins.bool | None = ...,
+        return_complex: _builtins.bool | None = ...,
+        align_to_window: _builtins.bool | None = ...,
+    ) -> _Tensor:
+        """The spectra of windowed frames of `n_fft` samples, as [batch, frequency, frame].
+
+        With `center`, the signal is padded so that frame `t` is centred on sample `t * hop_length`.
+        Otherwise the frame starts there, or its window does with `align_to_window`. Real input gives
+        no negative frequencies, unless `onesided` is false. Without `return_complex`, the parts of each
+        number lie along one more dimension."""
+    def storage(self) -> _TypedStorage:
+        """All the memory that the tensor shares with its views, as elements of its dtype."""
     def sub(self, other: _Tensor | _builtins.float, alpha: _Number = ...) -> _Tensor:
         """`input - alpha * other`."""
     def sub_(self, other: _Tensor | _builtins.float, alpha: _Number = ...) -> _Tensor:
@@ -886,10 +1483,18 @@ class TensorMethods:
         """The sum over some dimensions, or all. Integers and bools are added as int64."""
     def sum_to_size(self, *size: _Any) -> _Tensor:
         """Undo broadcasting, by summing down to a shape that expands to this one."""
+    def svd(self, some: _builtins.bool = ..., compute_uv: _builtins.bool = ...) -> _Any:
+        """U, S and V, for which `U @ diag(S) @ V.mH` is the input.
+
+        Unless `some`, U and V are square. Unless `compute_uv`, they are squares of zeros."""
     def swapaxes(self, dim0: _builtins.int, dim1: _builtins.int) -> _Tensor:
         """With two dimensions exchanged."""
+    def swapaxes_(self, *args: _Any, **kwargs: _Any) -> _Tensor:
+        """Become the view that `swapaxes` would give."""
     def swapdims(self, dim0: _builtins.int, dim1: _builtins.int) -> _Tensor:
         """With two dimensions exchanged."""
+    def swapdims_(self, *args: _Any, **kwargs: _Any) -> _Tensor:
+        """Become the view that `swapdims` would give."""
     def t(self) -> _Tensor:
         """A matrix's transpose. A vector or a scalar stays as it is."""
     def t_(self, *args: _Any, **kwargs: _Any) -> _Tensor:
@@ -906,6 +1511,10 @@ class TensorMethods:
         """The hyperbolic tangent."""
     def tanh_(self) -> _Tensor:
         """In place: The hyperbolic tangent."""
+    def tensor_split(
+        self, indices_or_sections: _Sections | _Tensor, dim: _builtins.int = ...
+    ) -> _builtins.tuple[_Tensor, ...]:
+        """Views along a dimension: so many of nearly one size, or those between the given positions."""
     def tile(self, *each: _Any, dims: _Sequence[_builtins.int] | None = ...) -> _Tensor:
         """Like `repeat`, with the counts that are missing in front taken as 1."""
     def to(
@@ -937,10 +1546,20 @@ class TensorMethods:
         """The `k` largest or smallest values along a dimension, and their indices.
 
         They come in order, which `sorted=True` demands and `sorted=False` allows. Ties go to the first."""
+    def trace(self) -> _Tensor:
+        """The sum of a matrix's diagonal."""
     def transpose(self, dim0: _builtins.int, dim1: _builtins.int) -> _Tensor:
         """With two dimensions exchanged."""
     def transpose_(self, *args: _Any, **kwargs: _Any) -> _Tensor:
         """Become the view that `transpose` would give."""
+    def triangular_solve(
+        self,
+        A: _Tensor,
+        upper: _builtins.bool = ...,
+        transpose: _builtins.bool = ...,
+        unitriangular: _builtins.bool = ...,
+    ) -> _Any:
+        """X in `A @ X = input`, with A triangular and perhaps transposed; and a copy of A."""
     def tril(self, diagonal: _builtins.int = ...) -> _Tensor:
         """Each matrix with zeros above a diagonal. A positive one lies above the main diagonal."""
     def tril_(self, diagonal: _builtins.int = ...) -> _Tensor:
@@ -982,10 +1601,28 @@ class TensorMethods:
     ) -> _Any:
         """The distinct values, or slices along `dim`; on request, each element's index among them, and
         their counts. They come in order, which `sorted=True` demands and `sorted=False` allows."""
+    def unique_consecutive(
+        self,
+        return_inverse: _builtins.bool = ...,
+        return_counts: _builtins.bool = ...,
+        dim: _builtins.int | None = ...,
+    ) -> _Any:
+        """One of each run of equal values, or slices along `dim`; on request, each element's run, and
+        the runs' lengths."""
+    def unsafe_chunk(
+        self, chunks: _builtins.int, dim: _builtins.int = ...
+    ) -> _builtins.tuple[_Tensor, ...]:
+        """The same as `chunk`, whose views are safe to write to."""
+    def unsafe_split(
+        self, split_size: _builtins.int, dim: _builtins.int = ...
+    ) -> _builtins.tuple[_Tensor, ...]:
+        """The same as `split`, whose views are safe to write to."""
     def unsqueeze(self, dim: _builtins.int) -> _Tensor:
         """With a new dimension of size 1."""
     def unsqueeze_(self, *args: _Any, **kwargs: _Any) -> _Tensor:
         """Become the view that `unsqueeze` would give."""
+    def untyped_storage(self) -> _UntypedStorage:
+        """All the memory that the tensor shares with its views, as bytes."""
     def var(
         self,
         dim: _Dims = ...,
@@ -995,6 +1632,8 @@ class TensorMethods:
         correction: _Number | None = ...,
     ) -> _Any:
         """The variance. The divisor is the count less `correction`, by default 1."""
+    def vdot(self, other: _Tensor) -> _Tensor:
+        """The dot product of two vectors, the first of them conjugated."""
     def view(
         self,
         *shape: _Any,
@@ -1004,7 +1643,13 @@ class TensorMethods:
         """The same elements under another shape, or the same bits under another dtype. Never a copy."""
     def view_as(self, other: _Tensor) -> _Tensor:
         """A view with the shape of another tensor."""
+    def vsplit(self, indices_or_sections: _Sections) -> _builtins.tuple[_Tensor, ...]:
+        """`tensor_split` along the rows. A count must divide them evenly."""
     def where(self, condition: _Tensor, other: _Tensor | _builtins.float) -> _Tensor:
         """This tensor where the condition holds, and `other` elsewhere."""
+    def xlogy(self, other: _Tensor | _builtins.float) -> _Tensor:
+        """`input * log(other)`, or 0 where `input` is 0 and `other` is not NaN."""
+    def xlogy_(self, other: _Tensor | _builtins.float) -> _Tensor:
+        """In place: `input * log(other)`, or 0 where `input` is 0 and `other` is not NaN."""
     def zero_(self) -> _Tensor:
         """Set every element to zero."""
