@@ -9,31 +9,18 @@ from pathlib import Path
 import serrate
 
 PINNED = Path(__file__).with_name("public_names.txt")
-MODULES = [
-    *(f"serrate.{name}" for name in ("amp", "cpu", "cpu.amp", "cuda.amp", "func", "library")),
-    *(f"serrate.{name}" for name in ("multiprocessing", "profiler", "utils")),
-    *(f"serrate.autograd.{name}" for name in ("functional", "graph", "profiler")),
-    *(f"serrate.utils.{name}" for name in ("checkpoint", "data")),
-    *(f"serrate.{name}" for name in ("masked", "signal", "signal.windows", "special")),
-    "serrate",
-    "serrate.linalg",
-    "serrate.export",
-    "serrate.serialization",
-    *(f"serrate.distributions{name}" for name in ("", ".constraints", ".transforms", ".utils")),
-    *(
-        f"serrate.{name}"
-        for name in ("autograd", "cuda", "fft", "lang", "nested", "optim", "random")
-    ),
-    *(f"serrate.{name}" for name in ("accelerator", "backends", "mps", "sparse", "testing", "xpu")),
-    *(f"serrate.backends.{name}" for name in ("cuda", "cudnn", "mkldnn", "mps")),
-    *(f"serrate.nn{name}" for name in ("", ".attention", ".functional", ".init", ".utils")),
-    *(f"serrate.nn.{name}" for name in ("grad", "parallel", "parameter")),
-    *(f"serrate.nn.modules.{name}" for name in ("module", "utils")),
-    *(f"serrate.nn.utils.{name}" for name in ("parametrizations", "parametrize", "rnn")),
-    *(f"serrate.optim.{name}" for name in ("lr_scheduler", "swa_utils")),
-    *(f"serrate.{name}" for name in ("rec", "rec.quant", "tables")),
-    *(f"serrate.ao.{name}" for name in ("quantization", "nn.quantized.dynamic")),
-]
+INNER = """
+    accelerator amp ao.nn.quantized.dynamic ao.quantization autograd autograd.functional
+    autograd.graph autograd.profiler backends backends.cuda backends.cudnn backends.mkldnn
+    backends.mps compiler cpu cpu.amp cuda cuda.amp distributions distributions.constraints
+    distributions.transforms distributions.utils export fft func lang library linalg masked mps
+    multiprocessing nested nn nn.attention nn.functional nn.grad nn.init nn.modules.module
+    nn.modules.utils nn.parallel nn.parameter nn.utils nn.utils.parametrizations
+    nn.utils.parametrize nn.utils.rnn optim optim.lr_scheduler optim.swa_utils profiler random
+    rec rec.quant serialization signal signal.windows sparse special tables testing utils
+    utils.checkpoint utils.data xpu
+"""
+MODULES = ["serrate", *(f"serrate.{name}" for name in INNER.split())]
 
 
 def public_things():

@@ -2,6 +2,7 @@ import gc
 import multiprocessing
 import os
 import select
+import signal
 import subprocess
 import sys
 import time
@@ -128,8 +129,13 @@ def test_an_error_comes_in_its_turn_with_its_traceback():
     ],
 )
 def test_trouble_is_reported_and_stops_the_workers(trouble, options, error, message):
-    with pytest.raises(error, match=message):
-        list(loader(Numbers(8, trouble), **options))
+    # A run in the background inherits an order to ignore interrupts.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(error, match=message):
+            list(loader(Numbers(8, trouble), **options))
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def test_workers_end_with_their_parent_even_if_stuck():

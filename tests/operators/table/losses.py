@@ -69,7 +69,7 @@ DISTANCES = [Call(X, X, weight=weights(2, 3, grad=True)), Call(Values(), Values(
 BAD_DISTANCES = [
     (Call(X, Values(4)), RuntimeError, "4"),
     (Call(X, X, weight=Values(3)), ValueError, "same shape"),
-    (Call(X, 1.0), TypeError, "pass tensors"),
+    (Call(X, 1.0), TypeError, "`target` must be a tensor|pass tensors"),
 ]
 BAD_BINARY = [
     (Call(chances(2, 1), chances(2)), ValueError, "same shape"),
