@@ -3,7 +3,7 @@ OURS := .venv/bin/python
 PEERS := .venv-peers/bin/python
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-peers bench lint stubs
+.PHONY: demo test test-peers test-database bench lint stubs
 
 demo: .venv/with-demo
 	$(OURS) examples/movielens_demo.py
@@ -12,7 +12,10 @@ test: .venv/with-test
 	$(OURS) -m pytest -q -n auto
 
 test-peers: .venv-peers/with-peers
-	$(PEERS) -m pytest -q -n auto -m peers tests/peers
+	$(PEERS) -m pytest -q -n auto -m 'peers and not slow' tests/peers
+
+test-database: .venv-peers/with-peers
+	$(PEERS) -m pytest -q -n auto -m peers tests/peers/test_database.py
 
 # For some of them: make bench ARGS="embedding matmul"
 bench: .venv-peers/with-peers

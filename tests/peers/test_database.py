@@ -1,6 +1,7 @@
 """PyTorch's operator database: nothing is silently wrong, and what fails is known.
 
-After a change to what passes, run `python -m tests.peers.database --pin`.
+The whole takes ten minutes of one core, so `make test-peers` runs every fourth entry and
+`make test-database` all. After a change to what passes, run `python -m tests.peers.database --pin`.
 """
 
 import importlib
@@ -27,7 +28,9 @@ def database(torch):
     torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize(
+    "part", [0, *(pytest.param(part, marks=pytest.mark.slow) for part in range(1, PARTS))]
+)
 def test_the_failing_entries_are_the_pinned_ones(database, part):
     entries, verdict = database
     names = list(entries)[part::PARTS]
