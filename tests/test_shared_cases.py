@@ -21,5 +21,4 @@ def test_cases(family):
 
 
 def test_reported_troubles():
-    chosen = "embedding_bag or bfloat16"
-    run("-m", "pytest", "-p", "no:cacheprovider", CASES / "test_reports.py", "-k", chosen)
+    run("-m", "pytest", "-p", "no:cacheprovider", CASES / "test_reports.py")

@@ -40,6 +40,7 @@ LAYERS = [
     ("Unfold", Call(2, padding=(1, 0)), INPUTS[2]),
     ("Fold", Call((3, 4), 2), Call(Values(2, 4, 6))),
     ("BatchNorm1d", Call(2, bias=False, track_running_stats=False), Call(Values(5, 2))),
+    ("SyncBatchNorm", Call(2), INPUTS[2]),
     ("InstanceNorm1d", Call(2), Call(Values(2, 5))),
     ("GroupNorm", Call(1, 2), INPUTS[2]),
     ("RMSNorm", Call([6, 5], 0.1), INPUTS[2]),

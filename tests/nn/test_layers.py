@@ -1,11 +1,13 @@
 import copy
 import pickle
+import re
 
 import pytest
 
 import serrate
 from serrate import nn
 from serrate.nn import functional
+from tests.nn import spatial_layers
 from tests.nn.layers import LAYERS, build, run
 from tests.operators.table.rows import assert_close
 
@@ -17,8 +19,11 @@ layers = pytest.mark.parametrize(
 def test_every_layer_has_a_sample():
     classes = {name for name in nn.__all__ if name[0].isupper()}
     holders = {kind + shape for kind in ("Module", "Parameter") for shape in ("", "List", "Dict")}
-    classes -= {name for name in classes if "Transformer" in name}  # See `test_transformer.py`.
-    assert classes - {name for name, *_ in LAYERS} == {
+    # These families have test files of their own.
+    classes = {
+        name for name in classes if not re.search("Transformer|RNN|LSTM|GRU|Lazy|Unin", name)
+    }
+    assert classes - {name for name, *_ in LAYERS + spatial_layers.LAYERS} == {
         *holders,
         "Buffer",
         "Container",
