@@ -1,11 +1,13 @@
 """Attention, as plain functions."""
 
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from serrate._functions import cat, ones
-from serrate.core import dtypes
+from serrate.core import dtypes, trees
 from serrate.core.calling import check_tensors
+from serrate.core.mode import local
 from serrate.core.tensor import Tensor
 from serrate.nn.functional.basic import linear
 from serrate.operators.attention import hstu_attention, scaled_dot_product_attention
@@ -41,6 +43,12 @@ class Heads(NamedTuple):
         average: bool,
     ) -> tuple[Tensor, Tensor | None]:
         self._check(*tokens)
+        dtype = tokens[0].dtype
+        if need_weights and dtypes.widened(dtype) is not dtype and not local.mode.autocast:
+            # The softmax magnifies any rounding of the projections, and the weights would show it.
+            wide: Any = trees.mapped(partial(_widened, dtype), (self, tokens))
+            output, weights = wide[0](wide[1], padding, mask, causal, True, average)
+            return output.to(dtype), weights.to(dtype)
         batched = tokens[0].ndim == 3
         query, key, value = [self._split(each) for each in self._project(*tokens)]
         key, value = map(self._replaced, (key, value), self.projected)
@@ -142,6 +150,14 @@ class Heads(NamedTuple):
 
         key, value = map(extended, (key, value), self.learned_token)
         return key, value, learned[0] + bool(self.zero_token)
+
+
+def _widened(dtype: dtypes.dtype, leaf: Any) -> Any:
+    if not isinstance(leaf, Tensor):
+        return leaf
+    if leaf.dtype is not dtype:
+        raise RuntimeError(f"{_NAME}: the dtypes are {dtype} and {leaf.dtype}; convert them to one")
+    return leaf.float()
 
 
 def _masks(query: Tensor, key: Tensor, padding: Tensor | None, mask: Tensor | None) -> list[Tensor]:
