@@ -13,6 +13,7 @@ NOT_COMPARED = {
     "cholesky_inverse",  # The sample would have a complex diagonal, which no factor has.
     # PyTorch refuses these. Like FBGEMM's, we take them only where they are linear.
     *("deg2rad", "rad2deg", "nansum", "index_reduce"),
+    *("max_unpool1d", "max_unpool2d", "max_unpool3d"),
 }
 COMPARED = [
     row

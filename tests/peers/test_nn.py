@@ -64,7 +64,7 @@ def test_signatures(torch):
     ]
     # We name none of the arguments that PyTorch has deprecated or only refuses.
     assert sorted(different) == [
-        *("Container", "Hardtanh", "LogSigmoid", "Module", "NLLLoss2d", "Sigmoid"),
+        *("Container", "LogSigmoid", "Module", "NLLLoss2d", "Sigmoid"),
         *("Softmax2d", "Softsign", "Tanh", "Tanhshrink"),
     ]
 

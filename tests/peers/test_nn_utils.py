@@ -16,7 +16,7 @@ pytestmark = pytest.mark.peers
 
 LEFT_OUT = {
     "nn": {"intrinsic", "qat", "quantizable", "quantized"},  # Old paths to `torch.ao`.
-    "nn.Module": {"T_destination", "dump_patches"},
+    "nn.Module": {"T_destination", "dump_patches", "smart_apply"},  # `transformers` adds the last.
     "nn.parameter": {"UninitializedTensorMixin"},  # Ours is a subclass of `Tensor`.
     "nn.utils": {"stateless"},  # An old path to `func.functional_call`.
 }

@@ -36,11 +36,17 @@ def test_results(torch, row):
                 assert_close(ours[1], theirs[1])
 
 
-@pytest.mark.parametrize(
-    "row",
-    [row for row in COMPARED if row.orders and row.repeatable and "float64" in row.dtypes],
-    ids=lambda row: row.path,
-)
+DIFFERENTIATED = [
+    row
+    for row in COMPARED
+    if row.orders
+    and row.repeatable
+    and "float64" in row.dtypes
+    and row.name != "merge_pooled_embeddings"  # FBGEMM's raises if an argument requires gradients.
+]
+
+
+@pytest.mark.parametrize("row", DIFFERENTIATED, ids=lambda row: row.path)
 def test_gradients(torch, row):
     def gradients(framework, sample):
         inputs, results = outcome(framework, row, sample, "float64", grad=True)
