@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from serrate.autograd.engine import after_this_pass
 from serrate.compiler import state
 from serrate.compiler.novelty import Summary, summary_of, why_new
-from serrate.compiler.plan import Pass, Plan
+from serrate.compiler.plan import Pass, Plan, work_of
 from serrate.compiler.recording import Recorder
 from serrate.compiler.trace import Origin, Trace
 from serrate.core.dtypes import get_default_dtype
@@ -20,7 +20,9 @@ from serrate.lang.kernels import compile_count
 
 _MOST_TRACES, _MOST_VARIANTS = 128, 8
 # Recording a step takes as long as moving this much memory.
-_BYTES_A_STEP = 160_000
+_BYTES_A_STEP = 700_000
+# A saving of a smaller share of the work is within the error of this reckoning.
+_LEAST_SHARE = 0.05
 
 
 class Options(NamedTuple):
@@ -63,12 +65,12 @@ class Engine:
         mode, events = local.mode, explaining.events
         if mode.recorder or mode.tracer:  # It becomes part of its caller's trace.
             return function(*args, **kwargs)
-        state.count("calls")
-        size = 0 if self._has_paid else sum(each.numel() for each in _tensors((args, kwargs)))
+        size = 0 if self._has_paid else _size(args, kwargs)
         is_small = not self._has_paid and size <= self._eager_up_to
         if events is None and (is_small or state.stance == "force_eager"):
             state.count("eager_calls")
             return function(*args, **kwargs)
+        state.count("recorded_calls")
         run = _Run(self, events, id(sys._getframe()))
         try:
             run.start()
@@ -150,7 +152,8 @@ class _Run:
         used = plan or Plan(trace, ())
         used.run(trace, unfinished)
         if not engine._has_paid:
-            self.gain += used.bytes_saved(trace) - _BYTES_A_STEP * len(trace.steps)
+            cost = _BYTES_A_STEP * len(trace.steps) + int(_LEAST_SHARE * work_of(trace))
+            self.gain += used.bytes_saved(trace) - cost
         if self._events is not None:
             kernels = [unit.describe(trace) for unit in used.units]
             self._events.append(Event(kernels, len(trace.steps), stopped_at, reason))
@@ -178,6 +181,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_before_fork, after_in_child=lambda: local.mode.intercept(recorder=None)
     )
+
+
+def _size(args: Any, kwargs: Any) -> int:
+    if len(args) == 1 and not kwargs and isinstance(args[0], Tensor):
+        return args[0].numel()
+    return sum([each.numel() for each in _tensors((args, kwargs))])
 
 
 def _tensors(tree: Any) -> Iterator[Tensor]:

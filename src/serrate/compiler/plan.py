@@ -1,12 +1,15 @@
 """A plan: what the passes make of a trace. It serves every later trace that is like it."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 
 from serrate.compiler.fusion import fuse
 from serrate.compiler.graph import Graph, traffic
 from serrate.compiler.passes import merge_repeated, plan_buffers, remove_dead
 from serrate.compiler.products import fuse_epilogues, pack_weights
 from serrate.compiler.trace import Trace
+
+_TERMS_A_BYTE = 3  # Of a product, that take as long as a byte of memory.
 
 Pass = Callable[[Graph], None]
 PASSES: dict[str, Pass] = {
@@ -45,3 +48,10 @@ class Plan:
 
     def bytes_saved(self, trace: Trace) -> int:
         return sum(map(traffic, trace.steps)) - sum(unit.traffic(trace) for unit in self.units)
+
+
+def work_of(trace: Trace) -> int:
+    """Its cost when run step by step, as the bytes that could be moved in that time."""
+    products = [step for step in trace.steps if step.op.name in ("mm", "bmm", "linear")]
+    terms = sum(prod(step.outputs[0].shape) * step.args[0].shape[-1] for step in products)
+    return sum(map(traffic, trace.steps)) + terms // _TERMS_A_BYTE

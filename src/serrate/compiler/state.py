@@ -29,7 +29,8 @@ def stats() -> dict[str, int]:
     `kernels_compiled` or fetched from disk during calls; and `breaks`, where a value was needed
     before the function returned.
     """
-    return {name: _counts[name] for name in _COUNTED}
+    calls = _counts["eager_calls"] + _counts["recorded_calls"]
+    return {name: _counts[name] for name in _COUNTED} | {"calls": calls}
 
 
 def reset() -> None:

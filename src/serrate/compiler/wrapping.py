@@ -91,7 +91,7 @@ class OptimizedModule(Module):
         del vars(self)["training"]  # It is the original's.
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._engine.call(self._orig_mod, args, kwargs)
+        return self._engine.call(self._modules["_orig_mod"], args, kwargs)
 
     def __len__(self) -> int:
         return len(self._orig_mod)
