@@ -62,9 +62,9 @@ def test_signatures(torch):
         if callable(getattr(ours, name))
         and described(getattr(ours, name)) != described(getattr(theirs, name))
     ]
-    # We name none of the arguments that PyTorch has deprecated or only refuses.
+    # PyTorch declares these with `*args`, where we name the arguments or take none.
     assert sorted(different) == [
-        *("Container", "LogSigmoid", "Module", "NLLLoss2d", "Sigmoid"),
+        *("Container", "LogSigmoid", "NLLLoss2d", "RNN", "Sigmoid"),
         *("Softmax2d", "Softsign", "Tanh", "Tanhshrink"),
     ]
 
